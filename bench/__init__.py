@@ -1,0 +1,1 @@
+"""Tune or Steer: fine-tuning beside activation steering, for clinical question answering."""

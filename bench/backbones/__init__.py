@@ -1,0 +1,1 @@
+"""Models: loading, one layout per architecture, scoring and generation."""

@@ -1,0 +1,1 @@
+"""Ways to get answers from a backbone, given labelled training and dev items."""

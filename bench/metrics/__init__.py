@@ -1,0 +1,1 @@
+"""Accuracy, factual consistency, safety errors and paired statistics, from predictions alone."""

@@ -1,0 +1,1 @@
+"""Frozen, typed settings, and their composition by Hydra."""

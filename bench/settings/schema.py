@@ -1,0 +1,101 @@
+"""The settings of one experiment: one model, task and seed, and the methods to compare on them."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from bench.settings.base import Frozen
+from bench.settings.training import EngineSettings, LauncherSettings, SweepSettings, TrainSettings, WandbSettings
+
+
+class ModelSettings(Frozen):
+    name: str
+    path: str  # a Hub id, a local folder, or a fine-tuning run's folder
+    revision: str | None = None
+    role: Literal["generalist", "specialist"] | None = None
+    twin: str | None = None
+    chat: bool | None = None  # None: use the tokenizer's chat template if it has one
+    max_length: PositiveInt | None = None  # None: the model's own context
+    tokenizer: dict[str, Any] = Field(default_factory=dict)
+    rates: tuple[float, ...] = (5e-6, 1e-5, 2e-5)
+    shape: dict[str, Any] | None = None  # lets a dry run size the model with no access to it
+
+
+class TaskSettings(Frozen):
+    name: str
+    path: Path | None = None  # the user's own file; None for a built-in task
+
+
+class PromptSettings(Frozen):
+    """The pieces of a prompt, in the order that they are joined."""
+
+    name: str
+    chat: bool  # whether a chat model gets its template
+    choice_intro: str
+    evidence: str
+    context: str
+    question: str
+    options_intro: str
+    option: str
+    choice_instruction: str
+    word_instruction: str
+    cue: str
+    choice_answer: str  # what is scored
+    choice_answer_tail: str  # what follows it in training only
+
+
+class MethodSettings(Frozen):
+    name: str
+    module: str  # has fit(bench, options); see bench/methods/base.py
+    about: str
+    kind: Literal["baseline", "steering", "control", "fine-tuning"]
+    repeats: PositiveInt = 1  # how many runs it gives, each with its own seed
+    needs_training: bool = True
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class RouterSettings(Frozen):
+    path: str
+    lr: float
+    batch_size: PositiveInt
+    epochs: PositiveInt
+    max_items: PositiveInt
+
+
+class SteeringSettings(Frozen):
+    layers: tuple[int, ...] | None = Field(None, min_length=1)  # 0-based; negative counts from the top
+    alphas: tuple[float, ...] | None = Field(None, min_length=1)
+    positions: Literal["answer", "all"] = "answer"
+    exemplars: PositiveInt = 200
+    max_items: PositiveInt = 4096
+    grid_fc: bool = False
+    router: RouterSettings
+
+
+class Settings(Frozen):
+    model: ModelSettings
+    task: TaskSettings
+    methods: tuple[MethodSettings, ...]
+    prompt: PromptSettings
+    open_book: bool
+    mode: Literal["likelihood", "generate"]
+    seed: NonNegativeInt = Field(lt=10**8)
+    train_size: PositiveInt | None
+    limit: PositiveInt | None
+    dtype: Literal["auto", "float32", "bfloat16"]
+    verifier: str | None
+    steering: SteeringSettings
+    train: TrainSettings
+    sweep: SweepSettings
+    engine: EngineSettings
+    launcher: LauncherSettings
+    wandb: WandbSettings
+    hourly_rate: NonNegativeFloat | None
+    data_dir: Path | None
+    out: Path
+    dry_run: bool
+
+    def seeds(self, method: MethodSettings) -> range:
+        """The seeds of a method's runs. No two values of `seed` share one."""
+        return range(self.seed * method.repeats, (self.seed + 1) * method.repeats)

@@ -1,0 +1,30 @@
+"""Settings of fine-tuning, and of where it runs and reports."""
+
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from bench.settings.base import Frozen
+
+
+class TrainSettings(Frozen):
+    lr: PositiveFloat | tuple[PositiveFloat, ...] | None = None
+    epochs: PositiveInt | tuple[PositiveInt, ...] | None = None
+
+
+class SweepSettings(Frozen):
+    name: str
+    seeds: PositiveInt
+
+
+class EngineSettings(Frozen):
+    name: Literal["auto", "single", "zero2", "zero3", "zero3-offload"]
+    processes: PositiveInt | None = None
+
+
+class LauncherSettings(Frozen):
+    name: Literal["local", "slurm"]
+
+
+class WandbSettings(Frozen):
+    mode: Literal["off", "offline", "online"]

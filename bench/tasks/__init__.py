@@ -1,0 +1,1 @@
+"""Questions: items, readers, public sources, splits and prompts."""
