@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from bench.settings.base import Frozen
-from bench.settings.training import EngineSettings, LauncherSettings, SweepSettings, TrainSettings, WandbSettings
+from bench.settings.services import LauncherSettings, WandbSettings
+from bench.settings.training import EngineSettings, SweepSettings, TrainSettings
 
 
 class ModelSettings(Frozen):

@@ -1,4 +1,4 @@
-"""Settings of fine-tuning, and of where it runs and reports."""
+"""Settings of fine-tuning."""
 
 from typing import Literal
 
@@ -20,11 +20,3 @@ class SweepSettings(Frozen):
 class EngineSettings(Frozen):
     name: Literal["auto", "single", "zero2", "zero3", "zero3-offload"]
     processes: PositiveInt | None = None
-
-
-class LauncherSettings(Frozen):
-    name: Literal["local", "slurm"]
-
-
-class WandbSettings(Frozen):
-    mode: Literal["off", "offline", "online"]

@@ -1,0 +1,2 @@
+name: auto
+seeds: 3

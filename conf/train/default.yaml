@@ -1,0 +1,2 @@
+lr: null
+epochs: null
