@@ -62,6 +62,7 @@ class _Recipe:
     tokenizer: str
     config: dict
     end_of_turn: str | None = None  # a stop token that the generation config knows, and that is not the tokenizer's EOS
+    echoing_norm: str | None = None  # the norm before a tied head, where the embedding outweighs the blocks
 
 
 _RECIPES = {
@@ -71,15 +72,17 @@ _RECIPES = {
     "deepseek": _Recipe("LlamaForCausalLM", "deepseek", _LLAMA | {"num_key_value_heads": HEADS}),
     "mistral": _Recipe("MistralForCausalLM", "llama", _LLAMA | {"sliding_window": WINDOW}),
     "mistral-instruct": _Recipe("MistralForCausalLM", "mistral-instruct", _LLAMA | {"sliding_window": None}),
-    "gemma3": _Recipe("Gemma3ForConditionalGeneration", "gemma-chat", _GEMMA, end_of_turn="<end_of_turn>"),
-    "gemma3_text": _Recipe("Gemma3ForCausalLM", "gemma-chat", _GEMMA, end_of_turn="<end_of_turn>"),
+    "gemma3": _Recipe(
+        "Gemma3ForConditionalGeneration", "gemma-chat", _GEMMA, "<end_of_turn>", "model.language_model.norm"
+    ),
+    "gemma3_text": _Recipe("Gemma3ForCausalLM", "gemma-chat", _GEMMA, "<end_of_turn>", "model.norm"),
     "gemma2": _Recipe("Gemma2ForCausalLM", "gemma", _GEMMA2),
     "qwen2": _Recipe("Qwen2ForCausalLM", "qwen", _LLAMA),
     "qwen3": _Recipe("Qwen3ForCausalLM", "qwen", _LLAMA),
     "gpt2": _Recipe("GPT2LMHeadModel", "gpt2", _GPT2),
     "biomedlm": _Recipe("GPT2LMHeadModel", "gpt2", _BIOMEDLM),
-    "biogpt": _Recipe("BioGptForCausalLM", "biogpt", _DECODER),
-    "t5": _Recipe("T5ForConditionalGeneration", "t5", _T5),
+    "biogpt": _Recipe("BioGptForCausalLM", "biogpt", _DECODER, echoing_norm="biogpt.layer_norm"),
+    "t5": _Recipe("T5ForConditionalGeneration", "t5", _T5, echoing_norm="decoder.final_layer_norm"),
     "flan-t5": _Recipe("T5ForConditionalGeneration", "t5", _FLAN),
     "bert": _Recipe("BertForMaskedLM", "bert", _BERT),
     "bert-uncased": _Recipe("BertForMaskedLM", "bert-uncased", _BERT),
@@ -145,6 +148,10 @@ def build(architecture: str, folder: Path, *, seed: int = 0, **config_overrides)
         for parameter in model.parameters():
             if parameter.ndim == 1:
                 parameter.add_(0.05 * torch.randn_like(parameter))
+        if recipe.echoing_norm:
+            # A large embedding and a tied head make greedy decoding repeat its last input (padding, for T5) whatever
+            # the prompt. Negating half of the last gains stops that. Subtracting 2 also suits Gemma's 1 + w.
+            model.get_submodule(recipe.echoing_norm).weight[::2] -= 2
 
     if recipe.end_of_turn:
         stops = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids(recipe.end_of_turn)]
