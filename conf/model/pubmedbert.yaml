@@ -1,0 +1,14 @@
+name: pubmedbert
+path: microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext  # PubMedBERT's present name
+role: specialist
+twin: bert-base
+chat: false
+rates: [1.0e-5, 2.0e-5, 5.0e-5]
+shape:
+  model_type: bert
+  vocab_size: 30522
+  hidden_size: 768
+  intermediate_size: 3072
+  num_hidden_layers: 12
+  num_attention_heads: 12
+  max_position_embeddings: 512
