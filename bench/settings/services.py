@@ -2,12 +2,31 @@
 
 from typing import Literal
 
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
 from bench.settings.base import Frozen
 
 
 class LauncherSettings(Frozen):
+    """Everything but `name` describes the node that one trial asks Slurm for."""
+
     name: Literal["local", "slurm"]
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    minutes: int = Field(1440, ge=3)  # Slurm's warning comes up to two and a half minutes before the end
+    requeues: NonNegativeInt = 10
+    gpus: NonNegativeInt = 1
+    gpu_memory_gib: PositiveFloat = 80
+    memory_gib: PositiveFloat = 128
+    cpus_per_process: PositiveInt = 8
+    parallel: PositiveInt = 8
+    setup: tuple[str, ...] = ()
+    sbatch: dict[str, str | int | bool] = Field(default_factory=dict)
 
 
 class WandbSettings(Frozen):
     mode: Literal["off", "offline", "online"]
+    project: str = Field("tunesteer", pattern=r"^[^/\\#?%:]{1,128}$")  # wandb's own rule
+    entity: str | None = None

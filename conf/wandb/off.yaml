@@ -1,1 +1,3 @@
 mode: "off"
+project: tunesteer
+entity: null  # the default entity of the account

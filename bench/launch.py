@@ -1,0 +1,195 @@
+"""Runs a function once for each argument through submitit: in this process, or as a Slurm array."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import submitit
+from filelock import FileLock
+from submitit.core.utils import FailedJobError, JobPaths, pickle_load
+
+from bench.errors import UserError
+from bench.files import digest, write_json
+from bench.progress import bar, say
+from bench.settings.services import LauncherSettings
+
+FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.2, 30.0
+# How long a shared file system may take to show a result, and the controller to answer again.
+RESULT_SECONDS, OUTAGE_SECONDS = 60.0, 900.0
+
+
+def check(launcher: LauncherSettings) -> None:
+    """Refuses a launcher that cannot work on this machine."""
+    missing = [command for command in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(command)]
+    if launcher.name == "slurm" and missing:
+        raise UserError(
+            f"launcher=slurm needs Slurm's commands, and this machine has no {missing[0]}. "
+            "Run the command on the cluster's login node, or use launcher=local."
+        )
+
+
+def run_jobs(
+    launcher: LauncherSettings, function: Callable[[Any], object], arguments: Sequence, folder: Path, processes: int
+) -> None:
+    """Returns once `function(argument)` has ended for every argument. Results go through files.
+
+    On Slurm the function may be stopped and called again, so it must resume. A job is known by the `repr` of its
+    argument, which must be the same each time that the command runs. The function starts its own `processes` ranks.
+    """
+    if not arguments:
+        return
+    if launcher.name == "slurm":
+        _run_on_slurm(launcher, function, arguments, folder.resolve(), processes)
+        return
+    # This executor stays in the process: no start-up per trial, progress on the user's terminal, and no orphans.
+    for job in submitit.DebugExecutor(folder).map_array(function, arguments):
+        if error := job.exception():  # runs the job; result() would open a debugger on failure
+            raise error
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a node runs. It returns a user's mistake, since submitit keeps only the traceback of an exception."""
+
+    function: Callable[[Any], object]
+
+    def __call__(self, argument: object) -> str | None:
+        try:
+            self.function(argument)
+        except UserError as error:
+            return str(error)
+        return None
+
+    def checkpoint(self, argument: object) -> submitit.helpers.DelayedSubmission:
+        """Having this method makes submitit requeue a job that timed out."""
+        return submitit.helpers.DelayedSubmission(self, argument)
+
+
+def _run_on_slurm(
+    launcher: LauncherSettings, function: Callable[[Any], object], arguments: Sequence, folder: Path, processes: int
+) -> None:
+    check(launcher)
+    folder.mkdir(parents=True, exist_ok=True)
+    name, ledger_file = f"tunesteer-{digest(str(folder))[:12]}", folder / "jobs.json"
+    wanted = {digest(repr(argument)): argument for argument in arguments}
+    with FileLock(folder / "jobs.lock"):
+        ledger = json.loads(ledger_file.read_text(encoding="utf-8")) if ledger_file.exists() else {}
+        queued = _queued(name)
+        if strays := queued - set(ledger.values()):
+            # A kill in the middle of a submission leaves jobs that never received their arguments.
+            _slurm("scancel", *sorted(strays))
+        new = [key for key in wanted if ledger.get(key) not in queued]
+        if len(new) < len(wanted):
+            say(f"Re-attached to {len(wanted) - len(new)} Slurm jobs that are still queued or running.")
+        if new:
+            ids = _submit(launcher, _Job(function), [wanted[key] for key in new], folder, processes, name)
+            ledger |= dict(zip(new, ids, strict=True))
+            write_json(ledger_file, ledger)
+    say(f"Logs are in {folder}. The jobs go on if this command stops; to end them, run: scancel --name {name}")
+    ids = [ledger[key] for key in wanted]
+    _wait(name, ids, folder)
+    _raise_failures(ids, folder)
+
+
+def _submit(
+    launcher: LauncherSettings, job: _Job, arguments: list, folder: Path, processes: int, name: str
+) -> list[str]:
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=launcher.requeues)
+    executor.update_parameters(
+        job_name=name,
+        partition=launcher.partition,
+        account=launcher.account,
+        qos=launcher.qos,
+        constraint=launcher.constraint,
+        time=launcher.minutes,
+        nodes=1,
+        ntasks_per_node=1,
+        cpus_per_task=launcher.cpus_per_process * processes,
+        gpus_per_node=processes if launcher.gpus else None,
+        mem=f"{round(launcher.memory_gib * 1024)}M",
+        array_parallelism=launcher.parallel,
+        setup=list(launcher.setup),
+        stderr_to_stdout=True,
+        wckey=None,  # clusters that enforce these keys reject submitit's default
+        # Some versions of srun do not inherit the job's CPUs.
+        srun_args=[f"--cpus-per-task={launcher.cpus_per_process * processes}"],
+        additional_parameters={"requeue": True}
+        | {key.replace("-", "_"): value or None if value is False else value for key, value in launcher.sbatch.items()},
+    )
+    try:
+        jobs = executor.map_array(job, arguments)
+    except FailedJobError as error:
+        raise UserError(f"Slurm refused the jobs: {str(error).strip()}\nChange the launcher.* keys to suit.") from None
+    say(f"Submitted {len(jobs)} Slurm jobs as {jobs[0].job_id.split('_')[0]}.")
+    return [job.job_id for job in jobs]
+
+
+def _slurm(*command: str) -> str:
+    # A user's SQUEUE_* variables filter the listing, which would make live jobs look finished.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        raise UserError(f"{command[0]} failed: {done.stderr.strip()}\nRun the same command once Slurm answers again.")
+    return done.stdout
+
+
+def _queued(name: str) -> set[str]:
+    """The jobs that are waiting or running. Submitit asks sacct, which hangs on clusters that keep no accounts."""
+    return set(_slurm("squeue", "--noheader", "--all", "--array", f"--name={name}", "--format=%i").split())
+
+
+def _wait(name: str, ids: list[str], folder: Path) -> None:
+    """Returns when every job has a result, or has left the queue and had time to show one."""
+    seen = dict.fromkeys(ids, time.monotonic())
+    answered, pause = time.monotonic(), FIRST_POLL_SECONDS
+    with bar("Slurm jobs", len(ids), "job") as progress:
+        while seen:
+            time.sleep(pause)
+            pause = min(1.3 * pause, LAST_POLL_SECONDS)
+            try:
+                queued = _queued(name)
+            except UserError:
+                if time.monotonic() - answered > OUTAGE_SECONDS:
+                    raise
+                continue
+            answered = time.monotonic()
+            for job in list(seen):
+                if job in queued:
+                    seen[job] = answered
+                elif JobPaths(folder, job).result_pickle.exists() or answered - seen[job] > RESULT_SECONDS:
+                    del seen[job]
+                    progress.update()
+
+
+def _raise_failures(ids: list[str], folder: Path) -> None:
+    failures: list[Exception] = []
+    for job in ids:
+        paths = JobPaths(folder, job)
+        outcome, value = pickle_load(paths.result_pickle) if paths.result_pickle.exists() else ("lost", None)
+        if outcome == "lost":
+            failures.append(
+                UserError(
+                    f"Slurm job {job} ended with no result: it was cancelled, ran out of memory (launcher.memory_gib) "
+                    f"or lost its node. See {paths.stdout}, then run the same command to resume."
+                )
+            )
+        elif outcome == "error" and "timed-out too many times" in value:
+            failures.append(
+                UserError(
+                    f"Slurm job {job} used up its time and its requeues. "
+                    "Run the same command to resume, with a larger launcher.minutes or launcher.requeues."
+                )
+            )
+        elif outcome == "error":
+            failures.append(RuntimeError(f"Slurm job {job} failed. Its log is {paths.stdout}.\n{value}"))
+        elif value is not None:
+            failures.append(UserError(value))
+    if failures:
+        say(f"{len(failures)} of {len(ids)} Slurm jobs failed.")
+        raise failures[0]

@@ -1,0 +1,15 @@
+# Each trial is one job on one node. `out` must be on a file system that the nodes share.
+name: slurm
+partition: null
+account: null
+qos: null
+constraint: null
+minutes: 1440  # a job that reaches this limit is requeued, and resumes
+requeues: 10
+gpus: 1
+gpu_memory_gib: 80  # of each card, for the plan only; ask for such cards with partition or constraint
+memory_gib: 128
+cpus_per_process: 8
+parallel: 8  # trials that may run at once
+setup: []  # shell lines that run first, such as "module load cuda"
+sbatch: {}  # any other option, such as +launcher.sbatch.exclude=node7

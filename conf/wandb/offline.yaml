@@ -1,0 +1,3 @@
+mode: "offline"
+project: tunesteer
+entity: null  # the default entity of the account
