@@ -1,0 +1,51 @@
+"""A 95% interval for a share of items that come in groups."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Z95 = NormalDist().inv_cdf(0.975)
+
+
+def group_totals(values: ArrayLike, groups: Sequence[str]) -> tuple[Floats, Floats]:
+    """The sum of each row of `values` (runs × items) over each group, and the groups' sizes."""
+    index = np.unique(np.asarray(groups), return_inverse=True)[1]
+    totals = np.array([np.bincount(index, weights=row) for row in np.atleast_2d(np.asarray(values, dtype=float))])
+    return totals, np.bincount(index).astype(float)
+
+
+def student(level: float, freedom: float) -> float:
+    """The quantile of Student's t."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, level))
+
+
+def share_interval(outcomes: ArrayLike, groups: Sequence[str]) -> list[float]:
+    """Wilson's interval at the effective number of items, for 0/1 outcomes: items, or seeds × items.
+
+    With one run and no two items in a group, this is Wilson's interval itself.
+    """
+    totals, sizes = group_totals(outcomes, groups)
+    n, count, seeds = sizes.sum(), len(sizes), len(totals)
+    share = totals.sum() / (seeds * n)
+    if count == 1 or share in (0, 1):
+        # Nothing shows how alike a group's items are, so take them to be identical.
+        effective = n**2 / (sizes**2).sum()
+    else:
+        variance = ((totals.mean(axis=0) - share * sizes) ** 2).sum() / n**2
+        # Both corrections are for few groups (Korn and Graubard), and are 1 when each item is its own group.
+        variance *= (count / (count - 1)) / (n / (n - 1))
+        if count < n:
+            variance *= (student(0.975, count - 1) / student(0.975, n - 1)) ** 2
+        if seeds > 1:
+            variance += (totals.sum(axis=1) / n).var(ddof=1) / seeds * (student(0.975, seeds - 1) / Z95) ** 2
+        # Minimal pairs can cancel exactly (always "True" scores 50% in each), which is no reason to be surer.
+        effective = share * (1 - share) / max(variance, share * (1 - share) / n)
+    weight = Z95**2 / effective
+    centre = (share + weight / 2) / (1 + weight)
+    half = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return [0.0 if share == 0 else float(centre - half), 1.0 if share == 1 else float(centre + half)]
