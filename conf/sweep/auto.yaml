@@ -1,2 +1,8 @@
+# Bolton et al., appendix B: the model's rates, the task's epoch counts and three seeds.
 name: auto
 seeds: 3
+rates: all
+epochs: [3, 5, 10, 20]
+task_epochs:
+  medqa+medmcqa: [1, 2, 3, 5]
+  medmcqa: [1, 2, 3, 5]  # not in the paper; of the same size as the row above

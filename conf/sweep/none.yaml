@@ -1,2 +1,6 @@
+# One trial.
 name: none
 seeds: 1
+rates: middle
+epochs: [3]
+task_epochs: {}

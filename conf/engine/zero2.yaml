@@ -1,0 +1,2 @@
+name: zero2
+processes: null

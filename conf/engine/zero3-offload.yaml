@@ -1,0 +1,2 @@
+name: zero3-offload
+processes: null

@@ -1,0 +1,2 @@
+name: zero3
+processes: null

@@ -1,0 +1,6 @@
+name: full
+module: bench.methods.finetune.sweep
+about: Fine-tunes every weight, with a seeded sweep chosen on dev.
+kind: fine-tuning
+repeats: ${sweep.seeds}
+options: {}
