@@ -26,6 +26,10 @@ class ModelSettings(Frozen):
 class TaskSettings(Frozen):
     name: str
     path: Path | None = None  # the user's own file; None for a built-in task
+    about: str = ""
+    counts: dict[str, PositiveInt] | None = None  # items in each split of the full download
+    official: bool = False  # whether a run on fewer items than `counts` is short of the official split
+    chars: dict[str, tuple[int, int]] | None = None  # an item's mean and longest text, closed_book and open_book
 
 
 class PromptSettings(Frozen):

@@ -1,0 +1,43 @@
+"""A task as its builder leaves it: split, but not yet cleaned of leaks or cut to size."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from bench.files import digest
+from bench.tasks.items import Item
+
+
+@dataclass(frozen=True)
+class Draft:
+    train: list[Item]
+    dev: list[Item]
+    test: list[Item]
+    sources: dict[str, str]  # a file's name, and its revision or hash
+    safety: Literal["rule-based", "in the data", "sources and rule-based"] | None = None
+    note: str | None = None
+    dropped: dict[str, int] = field(default_factory=dict)
+    hold_out: int = 0  # how many training items are to become the dev split
+
+
+def tag(*content: object) -> str:
+    """A name for some content that does not give the content away."""
+    return digest(content)[:16]
+
+
+def fields(item: Item) -> list[object]:
+    return [getattr(item, name) for name in Item.__slots__]
+
+
+def numbered(items: Iterable[Item]) -> list[Item]:
+    """Makes ids unique with a suffix. Which item gets which does not depend on their order."""
+    result = list(items)
+    counts = Counter(item.id for item in result)
+    clashes = [index for index, item in enumerate(result) if counts[item.id] > 1]
+    seen: Counter[str] = Counter()
+    for index in sorted(clashes, key=lambda index: digest(fields(result[index]))):
+        name = result[index].id
+        seen[name] += 1
+        result[index] = replace(result[index], id=f"{name}-{seen[name]}")
+    return result

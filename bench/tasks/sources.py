@@ -1,0 +1,99 @@
+"""Gets a public file, from `data_dir` or from where its authors publish it."""
+
+import gzip
+import hashlib
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench.errors import UserError
+
+GITHUB = "https://raw.githubusercontent.com"
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: str  # under data_dir
+    names: tuple[str, ...]  # in that folder, best first; each may also end in .gz
+    repository: str
+    revision: str
+    path: str
+    sha256: str | None = None  # of a file on GitHub. Without one the repository is a data set on the Hub.
+
+
+@dataclass(frozen=True)
+class Fetched:
+    name: str
+    content: bytes
+    from_hub: bool
+
+    @property
+    def stamp(self) -> dict[str, str]:
+        """The file's entry in a task's provenance."""
+        return {self.name: f"sha256:{hashlib.sha256(self.content).hexdigest()}"}
+
+    def text(self) -> str:
+        return self.content.decode("utf-8-sig")
+
+    def records(self) -> list[dict[str, Any]]:
+        if self.name.endswith(".parquet"):
+            import pyarrow.parquet
+
+            return pyarrow.parquet.read_table(io.BytesIO(self.content)).to_pylist()
+        return [json.loads(line) for line in self.content.splitlines() if line.strip()]
+
+
+@contextmanager
+def opened(source: Source, data_dir: Path | None) -> Iterator[Fetched]:
+    """Yields the file. If the block cannot parse it, that is reported as a fault of the file."""
+    if data_dir is None:
+        path, name = _download(source), f"{source.repository}@{source.revision}/{source.path}"
+    else:
+        path = _find(source, data_dir)
+        name = f"{source.folder}/{path.name.removesuffix('.gz')}"
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if not content.strip():
+            raise ValueError("it is empty")
+        yield Fetched(name, content, from_hub=data_dir is None and source.sha256 is None)
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UserError(
+            f"{path} is not the {source.folder} file that was expected: {cause}. "
+            "Replace it with the original; docs/tasks.md says where that is published."
+        ) from error
+
+
+def _find(source: Source, data_dir: Path) -> Path:
+    folder = data_dir / source.folder
+    for name in source.names:
+        for path in (folder / name, folder / f"{name}.gz"):
+            if path.is_file():
+                return path
+    raise UserError(
+        f"{folder} has no {' or '.join(source.names)}, gzipped or not. "
+        "Put the file there, correct data_dir=, or leave data_dir= out to download it."
+    )
+
+
+def _download(source: Source) -> Path:
+    try:
+        if source.sha256 is None:
+            from huggingface_hub import hf_hub_download
+
+            return Path(hf_hub_download(source.repository, source.path, repo_type="dataset", revision=source.revision))
+        import pooch
+
+        url = f"{GITHUB}/{source.repository}/{source.revision}/{source.path}"
+        return Path(pooch.retrieve(url, f"sha256:{source.sha256}", path=pooch.os_cache("tunesteer")))
+    except Exception as error:  # the two libraries and their HTTP clients share no narrower base
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise UserError(
+            f"Could not download {source.path} from {source.repository} ({type(error).__name__}: {cause}). "
+            f"Check the connection, or put {source.names[0]} in <folder>/{source.folder}/ and pass data_dir=<folder>."
+        ) from error

@@ -1,0 +1,71 @@
+"""Splits and samples. All chance comes from SHA-256, so no library version or row order can change them."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from bench.tasks.duplicates import grouped
+from bench.tasks.items import Item
+
+Stratum = tuple[str, int]
+
+
+def lot(*names: object) -> float:
+    """A fixed pseudo-random number in [0, 1)."""
+    drawn = hashlib.sha256("\0".join(map(str, names)).encode()).digest()
+    return int.from_bytes(drawn[:6]) / 2**48
+
+
+def shuffled(items: Iterable[Item]) -> list[Item]:
+    """A fixed pseudo-random order, in which the first few items are a fair sample."""
+    return sorted(items, key=lambda item: (lot("order", item.id), item.id))
+
+
+def three_way(items: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
+    """Train, dev and test, 64/16/20."""
+    train, dev, test = _deal(items, (64, 16, 20), (len(items),) * 3)
+    return train, dev, test
+
+
+def hold_out(items: Sequence[Item], size: int) -> tuple[list[Item], list[Item]]:
+    """Train, and a dev split of `size` items, or a few less where whole groups do not fit."""
+    train, dev = _deal(items, (len(items) - size, size), (len(items), size))
+    return train, dev
+
+
+def capped(items: Sequence[Item], size: int, seed: int) -> list[Item]:
+    """A stratified sample, in the items' own order. It is the head of one ranking, so smaller samples nest."""
+    strata: defaultdict[Stratum, list[str]] = defaultdict(list)
+    for item in items:
+        strata[_stratum(item)].append(item.id)
+    ranking = []
+    for stratum, ids in strata.items():
+        ids.sort(key=lambda name: (lot("cap", seed, name), name))
+        offset = lot("cap", seed, *stratum)
+        ranking += [((rank + offset) / len(ids), name) for rank, name in enumerate(ids)]
+    chosen = {name for _, name in sorted(ranking)[:size]}
+    return [item for item in items if item.id in chosen]
+
+
+def _stratum(item: Item) -> Stratum:
+    return item.category or "", item.gold or 0
+
+
+def _makeup(group: list[Item]) -> list[tuple[Stratum, float]]:
+    counts = Counter(map(_stratum, group))
+    return sorted((stratum, count / len(group)) for stratum, count in counts.items())
+
+
+def _deal(items: Sequence[Item], shares: tuple[int, ...], room: tuple[int, ...]) -> list[list[Item]]:
+    """Lines the groups up by category and label, then hands each to the part that is furthest behind its share."""
+    groups: defaultdict[str, list[Item]] = defaultdict(list)
+    for item in grouped(items):
+        groups[item.group].append(item)
+    parts: list[list[Item]] = [[] for _ in shares]
+    dealt, whole = 0, sum(shares)
+    for name in sorted(groups, key=lambda name: (_makeup(groups[name]), -len(groups[name]), lot("split", name), name)):
+        group = groups[name]
+        dealt += len(group)
+        fitting = [index for index, part in enumerate(parts) if len(part) + len(group) <= room[index]]
+        parts[max(fitting, key=lambda index: shares[index] * dealt - whole * len(parts[index]))] += group
+    return [shuffled(part) for part in parts]

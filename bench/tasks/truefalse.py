@@ -1,0 +1,87 @@
+"""The two true/false tasks with categories: `clinical-tf`, made from public sources, and the packaged `starter`."""
+
+import csv
+import io
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from bench.files import file_digest
+from bench.tasks.draft import Draft, numbered, tag
+from bench.tasks.items import TRUE_FALSE, Item
+from bench.tasks.pubmedqa import labelled
+from bench.tasks.safety import is_critical
+from bench.tasks.sources import Source, opened
+from bench.tasks.splits import lot, three_way
+from bench.tasks.triage import triage
+
+STARTER = Path(__file__).parent / "starter"
+HEALTHFC = Source(
+    "healthfc",
+    ("Datensatz.csv",),
+    "jvladika/HealthFC",
+    "9f31d765e5d4a99bd9fff667e82de503bc5684f5",
+    "Datensatz.csv",
+    "6b832bd2a73af47f7a8d9dcd3c307defa962cff3746c26b33866170a406721c8",
+)
+_HEALTHFC_GOLD = {"0": 0, "1": None, "2": 1}  # supported, not enough information, refuted
+
+
+def clinical_tf(data_dir: Path | None) -> Draft:
+    papers, sources = labelled(data_dir)
+    literature = [
+        replace(item, options=TRUE_FALSE, context="", category="literature", safety_critical=is_critical(item.question))
+        for item in papers
+        if item.gold != 2
+    ]
+    claims, claim_sources = _healthfc(data_dir)
+    decided = [item for item in claims if item.gold is not None]
+    urgency, triage_sources = triage(data_dir)
+    return Draft(
+        *three_way(literature + decided + urgency),
+        sources | claim_sources | triage_sources,
+        "sources and rule-based",
+        "each category has its own source, so routing is easy",
+        dropped={"neither true nor false in the source": len(papers) - len(literature) + len(claims) - len(decided)},
+    )
+
+
+def _healthfc(data_dir: Path | None) -> tuple[list[Item], dict[str, str]]:
+    with opened(HEALTHFC, data_dir) as file:
+        items = numbered(
+            Item(
+                f"healthfc-{tag(row['en_claim'])}",
+                row["en_claim"].strip(),
+                TRUE_FALSE,
+                _HEALTHFC_GOLD[row["label"]],
+                evidence=row["en_top_sentences"].strip(),
+                category="patient-facing",
+                safety_critical=is_critical(row["en_claim"]),
+                group=f"article-{tag(row['url'] or row['en_claim'])}",
+            )
+            for row in csv.DictReader(io.StringIO(file.text(), newline=""))
+        )
+        return items, file.stamp
+
+
+def starter(_data_dir: Path | None = None) -> Draft:
+    items, sources = [], {}
+    for path in sorted(STARTER.glob("*.jsonl")):
+        sources[f"starter/{path.name}"] = f"sha256:{file_digest(path)}"
+        for pair in map(json.loads, path.read_bytes().splitlines()):
+            letters = "ab" if lot("letter", pair["id"]) < 0.5 else "ba"  # an id must not give the label away
+            items += [
+                Item(
+                    f"{pair['id']}-{letters[gold]}",
+                    pair[key],
+                    TRUE_FALSE,
+                    gold,
+                    evidence=pair["evidence"],
+                    category=path.stem,
+                    safety_critical=pair["safety_critical"],
+                    group=pair["id"],
+                )
+                for gold, key in enumerate(("true", "false"))
+            ]
+    note = "model-written and model-labelled; not for clinical claims"
+    return Draft(*three_way(items), sources, "in the data", note)
