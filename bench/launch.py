@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import submitit
 from filelock import FileLock
 from submitit.core.utils import FailedJobError, JobPaths, pickle_load
@@ -22,6 +23,43 @@ from bench.settings.services import LauncherSettings
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.2, 30.0
 # How long a shared file system may take to show a result, and the controller to answer again.
 RESULT_SECONDS, OUTAGE_SECONDS = 60.0, 900.0
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Node:
+    """The machine that one trial runs on. Sizes are in bytes."""
+
+    memory: int
+    cores: int
+    gpus: int = 0
+    gpu_memory: int = 0  # of each card
+
+
+def node(launcher: LauncherSettings) -> Node:
+    """This machine, or on Slurm the node that is asked for: a login node says nothing about it."""
+    if launcher.name == "slurm":
+        memory, gpu_memory = round(launcher.memory_gib * GIB), round(launcher.gpu_memory_gib * GIB)
+        return Node(memory, launcher.cpus_per_process, launcher.gpus, gpu_memory if launcher.gpus else 0)
+    import torch
+
+    cards = [torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count())]
+    memory = min([psutil.virtual_memory().total, *cgroup_limits(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
+    return Node(memory, torch.get_num_threads(), len(cards), min(cards, default=0))
+
+
+def cgroup_limits(mount: Path, membership: Path) -> list[int]:
+    """The memory limits of a container or a batch job, which psutil does not see. Each ancestor's applies."""
+    files = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        for folder in (relative := Path(group.lstrip("/")), *relative.parents):
+            if not controllers:
+                files.append(mount / folder / "memory.max")
+            elif "memory" in controllers.split(","):
+                files.append(mount / "memory" / folder / "memory.limit_in_bytes")
+    limits = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(limit) for limit in limits if limit.isdigit()]
 
 
 def check(launcher: LauncherSettings) -> None:
@@ -120,7 +158,7 @@ def _submit(
         # Some versions of srun do not inherit the job's CPUs.
         srun_args=[f"--cpus-per-task={launcher.cpus_per_process * processes}"],
         additional_parameters={"requeue": True}
-        | {key.replace("-", "_"): value or None if value is False else value for key, value in launcher.sbatch.items()},
+        | {key.replace("-", "_"): value for key, value in launcher.sbatch.items() if value is not False},
     )
     try:
         jobs = executor.map_array(job, arguments)
