@@ -37,6 +37,7 @@ class PromptSettings(Frozen):
 
     name: str
     chat: bool  # whether a chat model gets its template
+    spell_symbols: bool  # whether a symbol that the tokenizer lacks, such as "<" in T5, is written as words
     choice_intro: str
     evidence: str
     context: str
@@ -46,8 +47,7 @@ class PromptSettings(Frozen):
     choice_instruction: str
     word_instruction: str
     cue: str
-    choice_answer: str  # what is scored
-    choice_answer_tail: str  # what follows it in training only
+    choice_answer_tail: str  # follows the letter, in training only
 
 
 class MethodSettings(Frozen):

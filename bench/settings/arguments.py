@@ -1,0 +1,57 @@
+"""A command's words as keys and values."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from bench.errors import UserError
+
+MULTIRUN = ("-m", "--multirun")
+GROUPS = ("model", "task", "prompt", "train", "sweep", "engine", "launcher", "wandb")
+_PATHS = {"model", "task", "recipe", "config", "model.path", "data_dir", "out", "verifier", "steering.router.path"}
+_PATHS |= {"run", "runs"}
+# Taken as typed. Hydra's grammar would trip on a space, comma or bracket, and would turn a revision into a number.
+_TEXT = _PATHS | {*GROUPS, "model.name", "model.revision", "question", "context", "evidence", "category"}
+
+
+def parse(words: Sequence[str]) -> list[dict[str, Any]]:
+    """One set of keys, or with -m one for each combination of the swept values."""
+    multirun = any(word in MULTIRUN for word in words)
+    choices: dict[str, list[Any]] = {}
+    for word in words:
+        if word in MULTIRUN:
+            continue
+        key, equals, text = word.partition("=")
+        key = key.lstrip("+")
+        if not equals or not re.fullmatch(r"\w[\w.-]*", key):
+            raise UserError(f"Expected key=value, but got '{word}'. See `tunesteer --help`.")
+        choices[key] = _texts(key, text, multirun) if key in _TEXT else _values(key, text, multirun)
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _texts(key: str, text: str, multirun: bool) -> list[str]:
+    if not text.strip():
+        raise UserError(f"{key}= has no value.")
+    whole = not multirun or key not in {*GROUPS, "recipe", "model.path"} or Path(text).exists()
+    texts = [text] if whole else text.split(",")
+    return [str(Path(one).expanduser()) if key in _PATHS and one.startswith("~/") else one for one in texts]
+
+
+def _values(key: str, text: str, multirun: bool) -> list[Any]:
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+    except HydraException:
+        raise UserError(
+            f"Cannot read the value of {key}=. Write a list as [a,b], and put text with brackets, commas or accents "
+            "in quotes that the shell keeps."
+        ) from None
+    if not override.is_sweep_override():
+        return [override.value()]
+    if not multirun or not override.is_discrete_sweep():
+        raise UserError(f"{key}={text} has several values. Write {key}=[{text}] for a list, or add -m to run each.")
+    return [_values(key, one, False)[0] for one in override.sweep_string_iterator()]

@@ -1,0 +1,58 @@
+"""What conf/ and recipes/ offer."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field, ValidationError
+
+from bench.errors import UserError, unknown
+from bench.files import CONF, RECIPES
+from bench.settings.base import Frozen
+
+
+class Recipe(Frozen):
+    """Models × tasks × methods × seeds. Each command's defaults are a recipe too."""
+
+    about: str = ""
+    models: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+    seeds: tuple[int, ...] = ()
+    settings: dict[str, Any] = Field(default_factory=dict)
+    report: Literal["table", "paper"] = "table"
+    always: tuple[str, ...] = ()  # methods that `method=` does not replace
+    bare: str | None = None  # the recipe that a command runs when given no model, task or recipe
+
+
+def entries(group: str) -> dict[str, Path]:
+    folder = RECIPES if group == "recipe" else CONF / group
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"), key=lambda path: path.stem)}
+
+
+def named(group: str, name: str, hint: str = "") -> str:
+    if name.lower() not in entries(group):
+        raise unknown(group, name, entries(group), hint)
+    return name.lower()
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold YAML keys and values.")
+    return content
+
+
+def recipe(name: str, group: str = "recipe") -> Recipe:
+    own = group == "recipe" and Path(name).is_file()
+    path = Path(name) if own else entries(group)[named(group, name, "A recipe of your own is given by its path.")]
+    try:
+        return Recipe.model_validate(read_yaml(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "extra_forbidden":
+            raise unknown(f"key in {path}:", str(first["loc"][0]), Recipe.model_fields) from None
+        raise UserError(f"{path}: {first['loc'][0]}: {first['msg']}.") from None

@@ -1,0 +1,4 @@
+about: The backbone as it is.
+models: [smollm2-135m]
+tasks: [medqa]
+always: [zero-shot]

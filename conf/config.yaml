@@ -1,0 +1,36 @@
+defaults:
+  - model: null
+  - task: null
+  - prompt: default
+  - train: default
+  - sweep: auto
+  - engine: auto
+  - launcher: local
+  - wandb: "off"
+  - _self_
+
+open_book: false
+mode: likelihood # or generate: 32 greedy tokens, read as an answer
+seed: 0
+train_size: null
+limit: null
+dtype: auto
+verifier: facebook/bart-large-mnli
+hourly_rate: null
+data_dir: null
+out: runs
+dry_run: false
+
+steering:
+  layers: null # null: each method's own grid
+  alphas: null
+  positions: answer
+  exemplars: 200 # per category, for a mean-difference vector
+  max_items: 4096 # training items whose activations are read
+  grid_fc: false # true: FC for every cell on dev, not only to break ties
+  router:
+    path: FacebookAI/roberta-base
+    lr: 2.0e-5
+    batch_size: 16
+    epochs: 5
+    max_items: 4096

@@ -1,0 +1,7 @@
+# lm-evaluation-harness's MedQA format, token for token.
+defaults: [default, _self_]
+name: lm-eval
+chat: false
+spell_symbols: false
+option: "{letter}. {option}\n"
+choice_instruction: ""
