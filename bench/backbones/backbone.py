@@ -1,0 +1,76 @@
+"""A loaded model with its codec, and its parts by name."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench.backbones.codec import Codec
+from bench.backbones.layouts import Layout, layout_of
+from bench.backbones.loading import load_model, load_tokenizer, resolve_dtype
+from bench.settings.schema import Settings
+from bench.tasks.items import Item
+
+
+@dataclass(frozen=True)
+class Backbone:
+    model: Any
+    codec: Codec
+
+    @classmethod
+    def load(cls, settings: Settings) -> "Backbone":
+        model = load_model(settings.model, resolve_dtype(settings.dtype), spread=True).requires_grad_(False)
+        return cls(model, Codec(load_tokenizer(settings.model), model.config, settings))
+
+    def with_shots(self, shots: Sequence[Item]) -> "Backbone":
+        return replace(self, codec=Codec(self.codec.tokenizer, self.model.config, self.codec.settings, shots))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.model.config)
+
+    @cached_property
+    def config(self) -> Any:
+        return self.model.config.get_text_config()
+
+    @cached_property
+    def stack(self) -> nn.Module:
+        return self.model.get_submodule(self.layout.stack)
+
+    @cached_property
+    def blocks(self) -> list[nn.Module]:
+        return list(self.model.get_submodule(self.layout.blocks))
+
+    @cached_property
+    def prompt_blocks(self) -> list[nn.Module]:
+        return list(self.model.get_submodule(self.layout.prompt_blocks or self.layout.blocks))
+
+    @cached_property
+    def head(self) -> nn.Linear:
+        return self.model.get_submodule(self.layout.head)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.get_input_embeddings().weight.device
+
+    def pad(self, rows: Sequence[Sequence[int]], *, left: bool = False) -> tuple[Tensor, Tensor]:
+        """Token ids in a rectangle, and a mask of the real ones that comes from lengths, never from the ids."""
+        lengths = torch.tensor([len(row) for row in rows])
+        mask = torch.arange(int(lengths.max())) < lengths[:, None]
+        mask = mask.flip(1) if left else mask
+        ids = torch.full(mask.shape, self.codec.pad_id)
+        ids[mask] = torch.tensor([token for row in rows for token in row], dtype=torch.long)
+        return ids.to(self.device), mask.to(self.device)
+
+    def signature(self) -> str:
+        """Identifies the weights in memory by a sample of them, whether they are in float32 or bfloat16."""
+        sample = hashlib.sha256()
+        for block in self.blocks:
+            for weight in block.parameters():
+                values = weight.detach().flatten()[:: max(1, weight.numel() // 257)]
+                sample.update(values.bfloat16().float().cpu().numpy().tobytes())
+        return sample.hexdigest()

@@ -1,0 +1,239 @@
+"""Items as token ids. Training, scoring, extraction and generation all take their ids from here."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import Any
+
+from bench.backbones.layouts import layout_of
+from bench.errors import UserError
+from bench.settings.schema import Settings
+from bench.tasks import prompts
+from bench.tasks.items import Item
+
+IGNORED = -100
+MAX_NEW_TOKENS = 32
+Ids = tuple[int, ...]
+
+# Left as unknown tokens, "K <3", "K ≤3" and "K ≥3" would all read the same.
+_SYMBOLS = {
+    "<": " less than ",
+    ">": " more than ",
+    "≤": " at most ",
+    "≥": " at least ",
+    "↑": " increased ",
+    "↓": " decreased ",
+    "±": " plus or minus ",
+    "×": " x ",
+    "~": " about ",
+    "μ": "micro",
+    "µ": "micro",
+    "\u03b1": "alpha",
+    "β": "beta",
+    "\u03b3": "gamma",
+    "δ": "delta",
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    prompt: Ids
+    answers: tuple[Ids, ...]  # one for each option
+    position: int  # of the state that predicts the answer: the last prompt token, the mask, or T5's first step
+    truncated: bool
+    unknown: int  # tokens that the vocabulary lacks
+    text: str
+    spans: tuple[tuple[int, int], ...]  # in `text`; see prompts.Body
+
+
+@dataclass(frozen=True)
+class Example:
+    input_ids: list[int]
+    labels: list[int]  # aligned with input_ids, except for an encoder-decoder, where they are the decoder's target
+    truncated: bool
+
+
+class Codec:
+    def __init__(self, tokenizer: Any, config: Any, settings: Settings, shots: Sequence[Item] = ()) -> None:
+        """`shots` are answered examples to put before every question."""
+        layout = layout_of(config)
+        self.tokenizer, self.config, self.settings, self.shots = tokenizer, config, settings, shots
+        self.family = layout.family
+        context = layout.context(config.get_text_config())
+        self.max_length = min(context, settings.model.max_length or context)
+        self.pad_id = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        self.end_id = tokenizer.eos_token_id
+        self._lead, self._trail = self._special_tokens()
+        self._before, self._cue, self._chat = "", settings.prompt.cue, False
+        self._use_chat_template()
+        self._spelling = str.maketrans(
+            {
+                symbol: words
+                for symbol, words in _SYMBOLS.items()
+                if settings.prompt.spell_symbols and tokenizer.unk_token_id in self._ids(symbol)
+            }
+        )
+        added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._reserved = re.compile("|".join(map(re.escape, {*tokenizer.all_special_tokens, *added})))
+        self._answers: dict[tuple[str, ...], tuple[Ids, ...]] = {}
+
+    def encode(self, item: Item) -> Encoded:
+        answers = self._answer_ids(prompts.labels(item))
+        room = self.max_length
+        if self.family == "decoder":
+            room -= max(MAX_NEW_TOKENS, *(len(target) for target in self._targets(item)))
+        text, spans = self._text(item, self.shots)
+        ids = self._prompt_ids(text)
+        truncated = len(ids) > room
+        if truncated:
+            text, spans = self._text(*self._shorten(item, room))
+            ids = self._prompt_ids(text)
+        positions = {"decoder": len(ids) - 1, "encoder-decoder": 0, "encoder": len(ids) - len(self._trail)}
+        unknown = ids.count(self.tokenizer.unk_token_id) - self._lead.count(self.tokenizer.unk_token_id)
+        return Encoded(ids, answers, positions[self.family], truncated, unknown, text, spans)
+
+    def example(self, item: Item) -> Example:
+        """The item with its answer, for training. Only the answer and its end token carry a loss."""
+        assert item.gold is not None
+        encoded = self.encode(item)
+        prompt = list(encoded.prompt)
+        if self.family == "encoder":
+            labels = [IGNORED] * len(prompt)
+            labels[encoded.position] = encoded.answers[item.gold][0]
+            return Example(prompt, labels, encoded.truncated)
+        target = list(self._targets(item)[item.gold])
+        if self.family == "encoder-decoder":
+            return Example(prompt, target, encoded.truncated)
+        return Example(prompt + target, [IGNORED] * len(prompt) + target, encoded.truncated)
+
+    def token_spans(self, encoded: Encoded) -> list[tuple[int, int]]:
+        """`encoded.spans` in tokens. They are counted from prefixes, since BioGPT's tokenizer gives no offsets."""
+        edges = sorted({edge for span in encoded.spans for edge in span})
+        prefixes = self.tokenizer([encoded.text[:edge].rstrip() for edge in edges], add_special_tokens=False)
+        last = len(encoded.prompt) - 1
+        at = {edge: min(len(self._lead) + len(ids), last) for edge, ids in zip(edges, prefixes.input_ids, strict=True)}
+        return [(at[start], at[end]) for start, end in encoded.spans]
+
+    def preamble(self) -> Ids:
+        """The start of every prompt: a chat template's header, and the shots."""
+        return self._lead + self._ids(self._preamble(self.shots).rstrip())
+
+    def _ids(self, text: str) -> Ids:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def _prompt_ids(self, text: str) -> Ids:
+        return self._lead + self._ids(text) + self._trail
+
+    def _special_tokens(self) -> tuple[Ids, Ids]:
+        bare, whole = self._ids("a"), tuple(self.tokenizer.encode("a"))
+        start = whole.index(bare[0])
+        trail = whole[start + len(bare) :]
+        if self.family == "encoder":
+            # Without the full stop, the head predicts one.
+            return whole[:start], (self.tokenizer.mask_token_id, *self._ids("."), *trail)
+        return whole[:start], () if self.family == "decoder" else trail
+
+    def _use_chat_template(self) -> None:
+        model, template = self.settings.model, self.tokenizer.chat_template
+        if self.family != "decoder" or not self.settings.prompt.chat or model.chat is False:
+            return
+        if not template:
+            if model.chat:
+                raise UserError(f"The tokenizer of {model.path} has no chat template. Set model.chat=false.")
+            return
+        turns = [{"role": "user", "content": "@question@"}, {"role": "assistant", "content": "@answer@"}]
+        # Some templates print today's date, which would change the prompt overnight.
+        rendered = self.tokenizer.apply_chat_template(turns, tokenize=False, date_string="26 Jul 2024")
+        self._before, between, after = re.split("@question@|@answer@", rendered)
+        self._cue, self._chat = between + self._cue, True
+        self._lead = ()  # the template writes its own
+        self.end_id = next(iter(self._ids(after.strip())), self.end_id)
+
+    def _plain(self, text: str) -> str:
+        """Text that cannot be taken for a special token, and that loses no symbol."""
+        return self._reserved.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text).translate(self._spelling)
+
+    def _body(self, item: Item) -> prompts.Body:
+        plain = replace(
+            item,
+            question=self._plain(item.question),
+            context=self._plain(item.context),
+            evidence=self._plain(item.evidence),
+            options=tuple(map(self._plain, item.options)),
+        )
+        return prompts.body(plain, self.settings.prompt, self.settings.open_book)
+
+    def _preamble(self, shots: Sequence[Item]) -> str:
+        cue = self.settings.prompt.cue
+        return self._before + "".join(
+            f"{self._body(shot).text}{cue} {prompts.labels(shot)[shot.gold]}\n\n"
+            for shot in shots
+            if shot.gold is not None
+        )
+
+    def _text(self, item: Item, shots: Sequence[Item]) -> tuple[str, tuple[tuple[int, int], ...]]:
+        preamble, body = self._preamble(shots), self._body(item)
+        text = preamble + (body.text.rstrip() if self._chat else body.text) + self._cue
+        return text, tuple((start + len(preamble), end + len(preamble)) for start, end in body.spans)
+
+    def _shorten(self, item: Item, room: int) -> tuple[Item, Sequence[Item]]:
+        """Gives up as little as it can: shots, the end of the context, of the evidence, the start of the question."""
+        question = item.question
+        keep = min(len(question), 80)
+        cuts: list[tuple[int, Callable[[int], tuple[Item, Sequence[Item]]]]] = [
+            (len(self.shots), lambda n: (item, self.shots[n:])),
+            (len(item.context), lambda n: (replace(item, context=item.context[: len(item.context) - n]), ())),
+            (
+                len(item.evidence),
+                lambda n: (replace(item, context="", evidence=item.evidence[: len(item.evidence) - n]), ()),
+            ),
+            (len(question) - keep, lambda n: (replace(item, context="", evidence="", question=question[n:]), ())),
+        ]
+
+        def fits(version: tuple[Item, Sequence[Item]]) -> bool:
+            return len(self._prompt_ids(self._text(*version)[0])) <= room
+
+        for most, cut in cuts:
+            if fits(cut(most)):
+                return cut(bisect_left(range(most), True, key=lambda n: fits(cut(n))))  # noqa: B023 (used at once)
+        raise UserError(
+            f"Item {item.id}: its options and the end of its question do not fit in {self.max_length} tokens. "
+            "Shorten them, or use a model with a longer context."
+        )
+
+    def _continuation(self, before: str, text: str) -> Ids:
+        """The ids of `text` as the tokenizer cuts it after `before`."""
+        start, whole = self._ids(before), self._ids(before + text)
+        if whole[: len(start)] != start:
+            raise UserError(
+                f"The tokenizer merges the answer with the end of '{before}'. Change prompt.cue, which must not end "
+                "in a space."
+            )
+        return whole[len(start) :]
+
+    def _answer_ids(self, labels: tuple[str, ...]) -> tuple[Ids, ...]:
+        if labels not in self._answers:
+            answers = tuple(self._continuation(self._cue, f" {label}") for label in labels)
+            if self.family == "encoder" and max(map(len, answers)) > 1:
+                # One mask holds one token, and cased BERT has "false" whole but not "False".
+                answers = tuple(self._continuation(self._cue, f" {label.lower()}") for label in labels)
+            if (
+                any(one == other[: len(one)] for one, other in permutations(answers, 2))
+                or any(self.tokenizer.unk_token_id in answer for answer in answers)
+                or (self.family == "encoder" and max(map(len, answers)) > 1)
+            ):
+                raise UserError(
+                    f"The tokenizer of {self.settings.model.path} has no distinct tokens for the answers "
+                    f"{', '.join(labels)}. Use another model."
+                )
+            self._answers[labels] = answers
+        return self._answers[labels]
+
+    def _targets(self, item: Item) -> list[Ids]:
+        labels, tails = prompts.labels(item), prompts.tails(item, self.settings.prompt)
+        return [
+            (*answer, *(self._continuation(f"{self._cue} {label}", self._plain(tail)) if tail else ()), self.end_id)
+            for answer, label, tail in zip(self._answer_ids(labels), labels, tails, strict=True)
+        ]

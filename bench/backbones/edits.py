@@ -1,0 +1,52 @@
+"""What steering may see of an unsteered pass, and what it may change."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from bench.tasks.items import Item
+
+Positions = Literal["first", "answer", "all"]  # the answer position; from there onwards; every position
+
+
+@dataclass(frozen=True)
+class View:
+    items: Sequence[Item]
+    states: Tensor  # [items, blocks, width]: each block's output at the answer position
+    pooled: Tensor  # [items, taps, spans, width]: the mean output over each part of the prompt; see prompts.Body
+
+
+@dataclass(frozen=True)
+class Edit:
+    """h ← h + alpha · shift(view), at the output of block `layer`.
+
+    `layer` may be the number of blocks, which means just before the output matrix. `shift` gives [items, width],
+    and may read only the blocks up to `layer`, since a real forward pass has got no further.
+    """
+
+    layer: int
+    alpha: float
+    shift: Callable[[View], Tensor]
+    positions: Positions = "answer"
+    taps: tuple[int, ...] = ()  # the blocks whose pooled prompt states `shift` reads
+
+
+def span_weights(spans: Sequence[Sequence[tuple[int, int]]], offsets: Sequence[int], columns: int) -> Tensor:
+    """[items, spans, columns]: multiplied with a block's output, the mean over each span. An empty span gives zero."""
+    weights = torch.zeros(len(spans), max(map(len, spans)), columns)
+    for row, (parts, offset) in enumerate(zip(spans, offsets, strict=True)):
+        for part, (start, end) in enumerate(parts):
+            weights[row, part, start + offset : end + offset] = 1 / max(end - start, 1)
+    return weights
+
+
+def pool(weights: Tensor, hidden: Tensor) -> Tensor:
+    return weights.to(hidden.device) @ hidden[:, : weights.shape[-1]].float()
+
+
+def shifted(hidden: Tensor, shift: Tensor) -> Tensor:
+    """The sum, rounded once."""
+    return (hidden + shift.to(hidden.device)).to(hidden.dtype)

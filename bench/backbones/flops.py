@@ -1,0 +1,51 @@
+"""Floating-point operations, counted from a model's shape: two for each weight that a token meets, plus attention."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from bench.backbones.layouts import layout_of
+
+
+def _weights(module: nn.Module) -> int:
+    # Under ZeRO-3 a parameter is empty between uses, and ds_numel is its real size.
+    return sum(getattr(weight, "ds_numel", weight.numel()) for weight in module.parameters())
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    prompt_weights: int  # met by each prompt token
+    answer_weights: int  # met by each answer token, below the head
+    head_weights: int
+
+    @classmethod
+    def of(cls, model: Any) -> "Shape":
+        layout = layout_of(model.config)
+        blocks = model.get_submodule(layout.blocks)
+        prompt = answer = _weights(blocks)
+        if layout.prompt_blocks:
+            # Cross-attention's keys and values are in the decoder, but are computed for the prompt's tokens.
+            cross = sum(
+                _weights(module)
+                for name, module in blocks.named_modules()
+                if name.endswith(("DecAttention.k", "DecAttention.v"))
+            )
+            prompt, answer = _weights(model.get_submodule(layout.prompt_blocks)) + cross, answer - cross
+        head = _weights(model.get_submodule(layout.head))
+        return cls(len(blocks), model.config.get_text_config().hidden_size, prompt, answer, head)
+
+    def prompt(self, tokens: float) -> float:
+        return tokens * (2 * self.prompt_weights + 4 * self.layers * self.width * tokens)
+
+    def answer(self, tokens: float, prompt_tokens: float) -> float:
+        return tokens * (2 * self.answer_weights + 4 * self.layers * self.width * prompt_tokens)
+
+
+def forward_flops(model: Any, prompt_tokens: float, answer_tokens: float) -> float:
+    """One item through the model, with the head at the answer's positions only."""
+    shape = Shape.of(model)
+    separate = 0 if layout_of(model.config).family == "encoder" else answer_tokens
+    return shape.prompt(prompt_tokens) + shape.answer(separate, prompt_tokens) + 2 * shape.head_weights * answer_tokens

@@ -1,0 +1,75 @@
+"""An edit as plain forward hooks, for generation and for a user's own calls to the model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench.backbones.backbone import Backbone
+from bench.backbones.codec import Encoded
+from bench.backbones.edits import Edit, View, pool, shifted, span_weights
+from bench.backbones.tracing import on_outputs
+from bench.tasks.items import Item
+
+
+class _Hooks:
+    """The shift is worked out in the call that holds the answer position, and reused for the tokens after it."""
+
+    def __init__(self, backbone: Backbone, edit: Edit, items: Sequence[Item], batch: Sequence[Encoded]) -> None:
+        self.edit, self.items = edit, items
+        longest = max(len(one.prompt) for one in batch)
+        left_padded = backbone.layout.family == "decoder"
+        offsets = [longest - len(one.prompt) if left_padded else 0 for one in batch]
+        self.answer = torch.tensor([one.position + offset for one, offset in zip(batch, offsets, strict=True)])
+        if edit.taps:
+            self.weights = span_weights([backbone.codec.token_spans(one) for one in batch], offsets, longest - 1)
+        self.rows = torch.arange(len(batch))
+        self.seen = self.end = 0  # the columns of the current call; those before it are in the cache
+        self.states: dict[int, Tensor] = {}
+        self.means: dict[int, Tensor] = {}
+        self.shift = torch.empty(0)
+
+    def begin(self, stack: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
+        cache = kwargs.get("cache")
+        self.seen = int(cache.get_seq_length()) if cache is not None else 0
+
+    def tap(self, index: int, state: Tensor) -> None:
+        if not self.seen:
+            self.means[index] = pool(self.weights, state)
+
+    def note(self, layer: int, state: Tensor) -> None:
+        if not self.seen:
+            self.states[layer] = state[self.rows, self.answer]
+        self.end = self.seen + state.shape[1]
+
+    def steer(self, state: Tensor) -> Tensor:
+        if not self.seen:
+            states = torch.stack([one.to(state.device) for one in self.states.values()], 1)
+            means = [one.to(state.device) for one in self.means.values()]
+            pooled = torch.stack(means, 1) if means else torch.empty(0)
+            self.shift = self.edit.alpha * self.edit.shift(View(self.items, states, pooled))
+        # Counted from the end, because the head may be given only the last columns.
+        after = torch.arange(self.end - state.shape[1], self.end)[None] - self.answer[:, None]
+        chosen = {"first": after == 0, "answer": after >= 0, "all": torch.ones_like(after, dtype=torch.bool)}
+        mask = chosen[self.edit.positions][..., None].to(state.device)
+        return torch.where(mask, shifted(state, self.shift[:, None]), state)
+
+
+@contextmanager
+def edited(backbone: Backbone, edit: Edit, items: Sequence[Item], batch: Sequence[Encoded]) -> Iterator[None]:
+    """Steers forward passes whose rows start with these prompts: padded on the left for a decoder, else the right."""
+    if backbone.layout.family == "encoder" and edit.positions == "answer":
+        edit = replace(edit, positions="first")  # what follows the mask is still prompt
+    hooks = _Hooks(backbone, edit, items, batch)
+    with ExitStack() as active:
+        active.enter_context(backbone.stack.register_forward_pre_hook(hooks.begin, with_kwargs=True))
+        active.enter_context(on_outputs([backbone.prompt_blocks[tap] for tap in edit.taps], hooks.tap))
+        active.enter_context(on_outputs(backbone.blocks[: edit.layer + 1], hooks.note))
+        if edit.layer < len(backbone.blocks):
+            active.enter_context(on_outputs([backbone.blocks[edit.layer]], lambda _, state: hooks.steer(state)))
+        else:
+            active.enter_context(backbone.head.register_forward_pre_hook(lambda _, args: hooks.steer(args[0])))
+        yield

@@ -1,0 +1,88 @@
+"""Opens configurations, tokenizers and weights. No repository's code runs, and nothing is unpickled but tensors."""
+
+import pickle
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
+
+from bench.backbones.layouts import layout_of
+from bench.backbones.source import explained, resolve
+from bench.errors import UserError
+from bench.settings.schema import ModelSettings
+
+_AUTO = {
+    "decoder": "AutoModelForCausalLM",
+    "encoder-decoder": "AutoModelForSeq2SeqLM",
+    "encoder": "AutoModelForMaskedLM",
+}
+
+# What matters in its load reports is checked below, and raised.
+transformers.logging.set_verbosity_error()
+
+
+def resolve_dtype(name: str) -> torch.dtype:
+    if name != "auto":
+        return getattr(torch, name)
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _open(loader: Any, model: ModelSettings, key: str, **options: Any) -> Any:
+    source = resolve(model.path, model.revision, key)
+    with explained(model.path, key):
+        try:
+            return loader.from_pretrained(model.path, revision=source.commit, trust_remote_code=False, **options)
+        except pickle.UnpicklingError:
+            raise UserError(
+                f"{model.path} holds a pickle with more than tensors in it, which is never opened."
+            ) from None
+        except (ValueError, SafetensorError) as error:
+            raise UserError(
+                f"Cannot open {model.path}: {str(error).strip().splitlines()[0]} (A repository's own code is never run.)"
+            ) from None
+
+
+def load_config(model: ModelSettings, key: str = "model.path") -> Any:
+    return _open(AutoConfig, model, key)
+
+
+def load_tokenizer(model: ModelSettings, key: str = "model.path") -> Any:
+    # Where tokenizer_config.json names the wrong class (DeepSeek), that class drops spaces. tokenizer.json is right.
+    for loader in (AutoTokenizer, PreTrainedTokenizerFast):
+        tokenizer = _open(loader, model, key, **model.tokenizer)
+        sample = "the patient is well"
+        if tokenizer.decode(tokenizer.encode(sample), skip_special_tokens=True).strip() == sample:
+            return tokenizer
+    raise UserError(f"The tokenizer of {model.path} cannot encode plain English. Check that its files are all there.")
+
+
+def load_model(
+    model: ModelSettings, dtype: torch.dtype, *, spread: bool = False, auto: str | None = None, key: str = "model.path"
+) -> Any:
+    """The model in evaluation mode: on the CPU, or with `spread` over as many GPUs as there are."""
+    loader = getattr(transformers, auto or _AUTO[layout_of(load_config(model, key)).family])
+    device_map = "auto" if spread and torch.cuda.is_available() else None
+    network, report = _open(loader, model, key, dtype=dtype, device_map=device_map, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{model.path} has no weights for {', '.join(missing[:3])}, which would be filled with random numbers. "
+            "Use a checkpoint that was saved with its head."
+        )
+    if device_map and {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()):
+        raise UserError(
+            f"{model.path} needs {network.get_memory_footprint() / 2**30:.0f} GiB, more than the visible GPUs have "
+            "free. Use more GPUs or dtype=bfloat16, or run on the CPU with CUDA_VISIBLE_DEVICES empty."
+        )
+    return network.eval()
+
+
+def load_new_classifier(model: ModelSettings, labels: int, key: str) -> Any:
+    """A pretrained encoder under a fresh head, to be trained."""
+    auto = transformers.AutoModelForSequenceClassification
+    return _open(auto, model, key, dtype=torch.float32, num_labels=labels, ignore_mismatched_sizes=True)

@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside the peers. `make speed` runs them all."""
