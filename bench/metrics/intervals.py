@@ -14,7 +14,12 @@ def group_totals(values: ArrayLike, groups: Sequence[str]) -> tuple[Floats, Floa
     """The sum of each row of `values` (runs × items) over each group, and the groups' sizes."""
     index = np.unique(np.asarray(groups), return_inverse=True)[1]
     totals = np.array([np.bincount(index, weights=row) for row in np.atleast_2d(np.asarray(values, dtype=float))])
-    return totals, np.bincount(index).astype(float)
+    return totals.astype(float), np.bincount(index).astype(float)
+
+
+def effective_groups(sizes: Floats) -> float:
+    """How many independent items these groups are worth, if the items of a group always agree (Kish)."""
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def student(level: float, freedom: float) -> float:
@@ -34,13 +39,13 @@ def share_interval(outcomes: ArrayLike, groups: Sequence[str]) -> list[float]:
     share = totals.sum() / (seeds * n)
     if count == 1 or share in (0, 1):
         # Nothing shows how alike a group's items are, so take them to be identical.
-        effective = n**2 / (sizes**2).sum()
+        effective = effective_groups(sizes)
     else:
-        variance = ((totals.mean(axis=0) - share * sizes) ** 2).sum() / n**2
-        # Both corrections are for few groups (Korn and Graubard), and are 1 when each item is its own group.
-        variance *= (count / (count - 1)) / (n / (n - 1))
+        # Few or unequal groups understate their own variance and have heavy tails. Both corrections for that are 1
+        # when each item is its own group.
+        variance = ((totals.mean(axis=0) - share * sizes) ** 2 * (n - 1) / (n - sizes)).sum() / n**2
         if count < n:
-            variance *= (student(0.975, count - 1) / student(0.975, n - 1)) ** 2
+            variance *= (student(0.975, max(effective_groups(sizes) - 1, 1)) / student(0.975, n - 1)) ** 2
         if seeds > 1:
             variance += (totals.sum(axis=1) / n).var(ddof=1) / seeds * (student(0.975, seeds - 1) / Z95) ** 2
         # Minimal pairs can cancel exactly (always "True" scores 50% in each), which is no reason to be surer.

@@ -75,10 +75,12 @@ def _safety(predictions: Sequence[Prediction]) -> dict[str, Any]:
 
 
 def _gain(predictions: Sequence[Prediction]) -> dict[str, Any]:
-    # A baseline of None is an answer that zero-shot got wrong by being unreadable, even if it is so for every item.
+    # Among generated answers a baseline of None was unreadable, and so wrong. Beside scores it means there is none.
+    if all(p["baseline"] is None and p["scores"] is not None for p in predictions):
+        return {"steering_gain": None, "fixed": None, "broken": None}
     changes = [(p["predicted"] == p["gold"]) - (p["baseline"] == p["gold"]) for p in predictions]
     fixed, broken = changes.count(1), changes.count(-1)
-    return {"steering_gain": (fixed - broken) / len(changes) if changes else None, "fixed": fixed, "broken": broken}
+    return {"steering_gain": (fixed - broken) / len(changes), "fixed": fixed, "broken": broken}
 
 
 def _auroc(predictions: Sequence[Prediction]) -> float | None:
