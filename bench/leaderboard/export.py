@@ -1,0 +1,109 @@
+"""The boards as data: unrounded fractions, with the columns that the tables have no room for."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from bench.leaderboard.boards import Board, Row
+from bench.leaderboard.notes import caveats
+from bench.leaderboard.render import printable
+from bench.leaderboard.verdicts import Comparison, flops_share, gain_recovered, sentence
+from bench.runs.records import RunCost
+
+GENERATOR = "tunesteer leaderboard"
+JSON_OPENING = f'{{\n  "generator": "{GENERATOR}"'
+CSV_OPENING = "task,open_book,prompt,prompt_hash,"
+METRICS = (
+    "auroc",
+    "invalid",
+    "fc",
+    "fc_gold",
+    "fc_n",
+    "ser",
+    "ser_errors",
+    "ser_n",
+    "steering_gain",
+    "fixed",
+    "broken",
+)
+
+
+def _fields(row: Row) -> dict[str, Any]:
+    result, provenance = row.result, row.provenance
+    return {
+        "task": result.task,
+        **result.track,
+        "test_hash": provenance.data.hashes.test,
+        "partial": result.partial,
+        "n": result.n,
+        "model": result.model,
+        "method": result.method,
+        "variant": row.variant,
+        "kind": result.kind,
+        "setting": result.setting,
+        "dtype": provenance.dtype,
+        "train_items": row.train_items,
+        "seeds": len(row.runs),
+        "accuracy": row.accuracy,
+        "accuracy_low": row.interval[0],
+        "accuracy_high": row.interval[1],
+        "accuracy_sd": row.spread,
+        **{key: row.metric(key) for key in METRICS},
+        **{key: row.cost(key) for key in RunCost.__annotations__},
+        "hardware": row.newest.hardware,
+        "safety_flags": provenance.data.safety,
+        "note": provenance.data.note,
+    }
+
+
+def as_csv(boards: Sequence[Board]) -> str:
+    rows = [_fields(row) for board in boards for row in board.rows]
+    stream = io.StringIO()
+    writer = csv.DictWriter(stream, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    return stream.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_json(boards: Sequence[Board], comparisons: Sequence[Sequence[Comparison]]) -> str:
+    tables = [
+        {
+            "title": board.title,
+            "rows": [{**_fields(row), "runs": _runs(row)} for row in board.rows],
+            "notes": caveats(board),
+            "verdicts": [_verdict(board, comparison) for comparison in members],
+        }
+        for board, members in zip(boards, comparisons, strict=True)
+    ]
+    return json.dumps({"generator": GENERATOR, "tables": tables}, indent=2, allow_nan=False) + "\n"
+
+
+def _runs(row: Row) -> list[dict[str, Any]]:
+    return [
+        {"id": run.result.id, "seed": run.result.seed, "selected": run.result.selected, "metrics": run.metrics}
+        for run in row.runs
+    ]
+
+
+def _verdict(board: Board, comparison: Comparison) -> dict[str, Any]:
+    steered, other = comparison.steered, comparison.other
+    shares = {"gain_recovered": gain_recovered(steered, other), "flops_share": flops_share(steered, other)}
+    return {
+        "question": comparison.question,
+        "setting": steered.result.setting,
+        "against": other.result.setting,
+        **asdict(comparison.verdict),
+        **(shares if comparison.question == 1 else {}),
+        "sentence": sentence(board, comparison),
+    }

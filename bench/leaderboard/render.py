@@ -1,0 +1,149 @@
+"""Sections of tables and sentences → terminal text, Markdown and HTML. All that they are given is plain text."""
+
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+
+from rich.cells import cell_len
+
+from bench.leaderboard.numbers import Format
+
+WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str  # a line break in it is for the terminal
+    cells: Sequence[str]
+    order: Sequence[float | None] | None = None  # what the page sorts by; None: it must not sort
+    names: bool = False  # says which row this is, so it is repeated when a wide table is cut
+    fold: bool = False  # the best place to cut a wide table is before this column
+
+
+def figures(heading: str, values: Sequence[float | None], write: Format) -> Column:
+    return Column(heading, [write(value) for value in values], values)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    columns: Sequence[Column] = ()
+    notes: Sequence[str] = ()
+    answers: dict[str, list[str]] = field(default_factory=dict)  # question → sentences
+    image: str | None = None  # a file beside the Markdown
+
+
+def printable(text: str) -> str:
+    """One line, with escape sequences and other invisible characters spelled out."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def print_sections(sections: Sequence[Section], footer: Sequence[str] = ()) -> None:
+    width = shutil.get_terminal_size((WIDTH, 0)).columns
+    lines: list[str] = []
+
+    def wrap(text: str, first: str = "") -> None:
+        lines.extend(
+            textwrap.wrap(
+                printable(text),
+                min(width, WIDTH),
+                initial_indent=first,
+                subsequent_indent=" " * len(first),
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
+
+    for section in sections:
+        lines.append("")
+        wrap(section.title)
+        for part, gap in _fit(section.columns, width):
+            lines += ["", *_table(part, gap)]
+        for heading, sentences in [("", section.notes), *section.answers.items()]:
+            lines += [""] if sentences else []
+            wrap(heading)
+            for sentence in sentences:
+                wrap(sentence, "- ")
+    for paragraph in footer:
+        lines.append("")
+        wrap(paragraph)
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "replace").decode(encoding))
+
+
+def _fit(columns: Sequence[Column], width: int) -> list[tuple[list[Column], int]]:
+    """Tables that fit the width, each with its gap between columns. Columns move down whole; no cell is shortened."""
+    names, rest = [c for c in columns if c.names], [c for c in columns if not c.names]
+
+    def fits(part: Sequence[Column], gap: int) -> bool:
+        return sum(_width(column) + gap for column in part) - gap <= width
+
+    parts: list[list[Column]] = []
+    for column in rest:
+        if not parts or (column.fold and not fits(columns, 1)) or not fits([*parts[-1], column], 1):
+            parts.append([*names])
+        parts[-1].append(column)
+    return [(part, 2 if fits(part, 2) else 1) for part in parts]
+
+
+def _width(column: Column) -> int:
+    return max(cell_len(printable(text)) for text in [*column.heading.split("\n"), *column.cells])
+
+
+def _table(columns: Sequence[Column], gap: int) -> list[str]:
+    # Rich's tables crop or wrap cells to fit, and a cropped number is a wrong one.
+    widths = [_width(column) for column in columns]
+    headings = list(zip_longest(*(column.heading.split("\n")[::-1] for column in columns), fillvalue=""))[::-1]
+    lines = []
+    for row in [*headings, ["-" * width for width in widths], *_rows(columns)]:
+        cells = []
+        for column, width, text in zip(columns, widths, map(printable, row), strict=True):
+            padding = " " * (width - cell_len(text))
+            cells.append(text + padding if column.names else padding + text)
+        lines.append((" " * gap).join(cells).rstrip())
+    return lines
+
+
+def _rows(columns: Sequence[Column]) -> Iterator[tuple[str, ...]]:
+    return zip(*(column.cells for column in columns), strict=True)
+
+
+def _escaped(text: str) -> str:
+    text = re.sub(r"[\\`*_\[\]|~$#@]", r"\\\g<0>", printable(text).strip())
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _bullet(text: str) -> str:
+    # A sentence can begin with a name such as "1." or "-", which would open a list of its own.
+    return "- " + re.sub(r"^(\d*)([-+.)])(?= |-|$)", r"\1\\\2", _escaped(text))
+
+
+def markdown(title: str, sections: Sequence[Section], footer: Sequence[str] = ()) -> str:
+    blocks = [f"# {title}"]
+    for section in sections:
+        blocks.append(f"## {_escaped(section.title)}")
+        if columns := section.columns:
+            rows = [[c.heading for c in columns], [":--" if c.names else "--:" for c in columns], *_rows(columns)]
+            blocks.append("\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows))
+        if section.image:
+            blocks.append(f"![{_escaped(section.title)}]({section.image})")
+        blocks.append("\n".join(map(_bullet, section.notes)))
+        for question, sentences in section.answers.items():
+            blocks += [f"### {_escaped(question)}", "\n".join(map(_bullet, sentences))]
+    return "\n\n".join(filter(None, [*blocks, *map(_escaped, footer)])) + "\n"
+
+
+def html(title: str, sections: Sequence[Section], footer: Sequence[str] = ()) -> str:
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["printable"] = printable
+    template = environment.from_string(Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8"))
+    return template.render(title=title, sections=sections, footer=footer)
