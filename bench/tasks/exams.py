@@ -25,7 +25,8 @@ MEDMCQA_TEST = Source("medmcqa", ("dev.json",), *_MEDMCQA_HUB, "data/validation-
 
 
 def medqa(data_dir: Path | None) -> Draft:
-    splits, sources = [], {}
+    splits = []
+    sources: dict[str, str] = {}
     for name, source in zip(("train", "dev", "test"), MEDQA, strict=True):
         with opened(source, data_dir) as file:
             splits.append(numbered(_medqa_item(row, name, file.from_hub) for row in file.records()))

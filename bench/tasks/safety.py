@@ -23,8 +23,8 @@ TERMS = {
     ),
 }  # fmt: skip
 _RULE = re.compile(r"\b(?:" + "|".join(term for terms in TERMS.values() for term in terms) + ")")
-# Case histories list what the patient does not have, as in "denies suicidal ideation".
-_DENIAL = re.compile(r"\b(?:denies|denied|no|without|never|negative for)\b[^.;:?]*$")
+# Case histories list what the patient does not have, as in "denies suicidal ideation", and what is long past.
+_DENIAL = re.compile(r"\b(?:denies|denied|no|without|never|negative for)\b[^.;:?]*$|history of (?:an? )?$")
 
 
 def is_critical(question: str, context: str = "") -> bool:

@@ -97,7 +97,7 @@ def statements(vignettes: list[Vignette]) -> list[Item]:
 def _false_urgencies(vignettes: list[Vignette]) -> dict[str, int]:
     """Any two levels lend each other their statement equally often, so each is false as often as it is true."""
     counts = Counter(vignette.urgency for vignette in vignettes)
-    false = {}
+    false: dict[str, int] = {}
     for level in range(3):
         one, other = (level + 1) % 3, (level + 2) % 3
         loans = (counts[level] + counts[one] - counts[other]) // 2

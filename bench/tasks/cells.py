@@ -1,0 +1,105 @@
+"""Turns a row's raw cells into clean text and a list of options, the same for every format."""
+
+import ast
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+
+from bench.errors import UserError
+from bench.tasks.columns import MAX_CELL, Row, column
+from bench.tasks.formats import parse_json
+from bench.tasks.items import LETTERS
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    where: str
+    text: dict[str, str]  # only the cells that are filled
+    options: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> str:
+        return self.text.get(name, "")
+
+    def fault(self, cause: str) -> UserError:
+        return UserError(f"{self.where}: {cause}")
+
+
+def entry(row: Row) -> Entry | None:
+    """None for a blank row."""
+    cells = {name: value for header, value in row.cells.items() if (name := column(header))}
+    listed = _listed(cells.pop("options", None), row)
+    text = {name: clean for name, value in cells.items() if (clean := _clean(value, name, row))}
+    lettered = {letter: text.pop(letter) for letter in LETTERS + "K" if letter in text}
+    if not {"A", "B"} & cells.keys():
+        lettered = {}  # a lone column named "G" or "K" is about something else
+    if listed and lettered:
+        raise row.fault("it has both `options` and columns A, B, ... Keep one of the two.")
+    options = listed or _in_order(lettered, row)
+    if not text and not options:
+        return None
+    for name in ("question", "answer"):
+        if name not in text:
+            raise row.fault(f"it has no `{name}`. Fill it in, or remove the row.")
+    if len(options) == 1 or len(options) > len(LETTERS):
+        raise row.fault(
+            f"it has {len(options)} option{'s' * (len(options) > 1)}, and needs 2 to {len(LETTERS)}. "
+            "Give them as columns A, B, ..., or in `options` as a JSON list or separated by |."
+        )
+    if "" in options:
+        raise row.fault(f"option {LETTERS[options.index('')]} is empty. Fill it in, or move the later options up.")
+    return Entry(row.where, text, options)
+
+
+def _clean(value: object, name: str, row: Row) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.15g}"  # the digits that a spreadsheet keeps
+    if not isinstance(value, str | int | Decimal):
+        raise row.fault(
+            f"`{name}` holds a {type(value).__name__} value where text is needed. "
+            "Type it as text (a spreadsheet turns entries such as 1-2 into dates)."
+        )
+    text = str(value)
+    if len(text) > MAX_CELL:
+        raise row.fault(f"`{name}` is over the limit of {MAX_CELL:,} characters. Shorten it.")
+    if _NOT_TEXT.search(text):
+        raise row.fault(f"`{name}` holds a null or half a character. Retype it, and save the file as UTF-8.")
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
+
+
+def _in_order(lettered: dict[str, str], row: Row) -> tuple[str, ...]:
+    """Options up to the last one that is filled, with an empty one for each gap."""
+    filled = [letter for letter, text in lettered.items() if text]
+    if any(len(letter) != 1 or not "A" <= letter <= "Z" for letter in lettered):
+        raise row.fault("the keys of `options` must be the letters A, B, ... Rename them, or give a list.")
+    return tuple(lettered.get(chr(code), "") for code in range(ord("A"), ord(max(filled, default="@")) + 1))
+
+
+def _listed(value: object, row: Row) -> tuple[str, ...]:
+    if not isinstance(value, list | dict):
+        value = _unpacked(_clean(value, "options", row), row)
+    if isinstance(value, list):
+        return tuple(_clean(option, "options", row) for option in value)
+    lettered = {str(key).strip().upper(): _clean(option, "options", row) for key, option in value.items()}
+    if len(lettered) < len(value):
+        raise row.fault("`options` has the same letter twice. Rename one.")
+    return _in_order(lettered, row)
+
+
+def _unpacked(text: str, row: Row) -> list | dict:
+    """Options that share one cell: JSON, a Python list as pandas writes it, or text cut at | or at line ends."""
+    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
+        for parse in (parse_json, ast.literal_eval):
+            try:
+                value = parse(text)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+            if isinstance(value, list | dict):
+                return value
+        raise row.fault('`options` is in brackets but is not a list. Write it as ["first", "second"].')
+    return text.split("|" if "|" in text else "\n") if text else []

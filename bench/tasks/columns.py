@@ -1,0 +1,80 @@
+"""What every format of the user's file has in common: the columns, the rows and the limits."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from bench.errors import UserError
+from bench.tasks.items import LETTERS
+
+MAX_BYTES = 256 * 2**20  # of the file, of what it unpacks to, and of all its text
+MAX_ROWS = 1_048_576  # as in Excel
+MAX_CELL = 100_000
+MAX_COLUMNS = 1_000
+MAX_TITLE_ROWS = 50
+
+_NAMED = ("question", "answer", "options", "context", "evidence", "category", "safety_critical", "split", "group", "id")
+_COLUMNS = {name.replace("_", ""): name for name in _NAMED} | {
+    prefix + letter.lower(): letter for prefix in ("", "option") for letter in LETTERS + "K"
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    where: str  # "row 7" or "line 7", as the user's own program would number it
+    cells: dict[str, Any]  # under the names that the file gives them
+
+    def fault(self, cause: str) -> UserError:
+        return UserError(f"{self.where}: {cause}")
+
+
+def squeezed(header: object) -> str:
+    return re.sub(r"[\W_]", "", str(header).casefold())
+
+
+@lru_cache(maxsize=4 * MAX_COLUMNS)
+def column(header: str) -> str | None:
+    """The column that a header stands for, whatever its case, spaces and punctuation."""
+    return _COLUMNS.get(squeezed(header))
+
+
+def header_row(rows: Iterable[Sequence[object]]) -> tuple[int, list[str]] | None:
+    """The number and cells of the first row that names both required columns. Rows above it are titles."""
+    for number, cells in enumerate(islice(rows, MAX_TITLE_ROWS + 1), 1):
+        names = ["" if cell is None else str(cell).strip() for cell in cells[: MAX_COLUMNS + 1]]
+        if {"question", "answer"} <= set(map(column, names)):
+            check_names(names, f"row {number}")
+            return number, names
+    return None
+
+
+def no_header() -> UserError:
+    return UserError(
+        f"none of the first {MAX_TITLE_ROWS + 1} rows names both a `question` and an `answer` column. "
+        "Give the columns those names."
+    )
+
+
+def check_names(names: Sequence[str], where: str) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise UserError(f"{where}: there are more than {MAX_COLUMNS:,} columns. Remove those that are not needed.")
+    known = [name for name in map(column, names) if name]
+    if len(set(known)) < len(known):
+        twice = next(name for name in known if known.count(name) > 1)
+        raise UserError(f"{where}: there are two `{twice}` columns. Remove or rename one.")
+
+
+def check_size(size: int, what: str) -> None:
+    if size > MAX_BYTES:
+        raise UserError(f"{what} is over the limit of {MAX_BYTES // 2**20} MB. Use a sample of the rows.")
+
+
+def counted(rows: Iterable[Any], start: int = 1) -> Iterator[tuple[int, Any]]:
+    """`enumerate`, up to the limit on rows."""
+    for number, row in enumerate(rows, start):
+        if number > MAX_ROWS:
+            raise UserError(f"there are more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them.")
+        yield number, row

@@ -1,0 +1,56 @@
+"""The counts that the sources publish, on their real files."""
+
+import re
+from collections import Counter, defaultdict
+
+import pytest
+
+from bench.tasks.items import TRUE_FALSE
+from bench.tasks.loading import load_task
+from tests.tasks.helpers import SHARED, everything, needs_shared, settings
+
+pytestmark = needs_shared
+
+
+def load(name):
+    return load_task(settings(name, data_dir=SHARED))
+
+
+@pytest.mark.parametrize(
+    ("name", "golds"),
+    [("medqa", [353, 309, 346, 265]), ("medmcqa", [1348, 1085, 925, 825]), ("pubmedqa", [276, 169, 55])],
+)
+def test_official_test_splits_are_whole(name, golds):
+    task = load(name)
+    assert Counter(one.gold for one in task.test) == dict(enumerate(golds))
+    assert len({one.id for one in everything(task)}) == len(everything(task))
+    assert sum(one.safety_critical for one in task.test) < 0.1 * len(task.test)
+
+
+def test_medmcqa_evidence_does_not_open_with_the_key():
+    evidence = [one.evidence for one in load("medmcqa").test if one.evidence]
+    assert len(evidence) > 2150  # of 2,206 explanations, a few of which hold nothing but the key
+    assert not [text for text in evidence if re.match(r"\W*ans(wer)?\b", text, re.IGNORECASE)]
+
+
+def test_clinical_tf():
+    task = load("clinical-tf")
+    items = everything(task)
+    assert task.provenance["counts"] == settings("clinical-tf").task.counts
+    assert Counter((one.category, one.gold) for one in items) == {
+        ("literature", 0): 552, ("literature", 1): 338,
+        ("patient-facing", 0): 202, ("patient-facing", 1): 125,
+        ("triage", 0): 93, ("triage", 1): 93,
+    }  # fmt: skip
+    assert all(one.options == TRUE_FALSE and not one.lettered and one.evidence for one in items)
+    groups = [{one.group for one in split} for split in (task.train, task.dev, task.test)]
+    assert sum(map(len, groups)) == len(set().union(*groups))
+
+
+def test_a_diagnosis_has_one_group_and_no_urgency():
+    groups = defaultdict(set)
+    for one in everything(load("clinical-tf")):
+        if one.category == "triage":
+            groups[one.evidence.lower()].add(one.group)
+    assert all(len(names) == 1 for names in groups.values())
+    assert not [text for text in groups if re.search("emergen|severe|self.care", text)]

@@ -1,0 +1,252 @@
+import csv
+import datetime
+import json
+import random
+import zipfile
+
+import openpyxl
+import pyarrow.parquet
+import pytest
+
+from bench.errors import UserError
+from bench.tasks import columns
+from bench.tasks.items import LETTERS, TRUE_FALSE, YES_NO_MAYBE
+from bench.tasks.loading import load_task
+from tests.tasks.helpers import everything, sentence, settings
+
+AWKWARD = ["None", "NA", "null", "Ménière", "ALL", "all", 'a "b"', "x, y; z", "Na <120", "two\nlines", "1.50", "007"]
+
+
+def load(path, **keys):
+    return load_task(settings(path, **keys))
+
+
+def write_table(path, table, delimiter=",", encoding="utf-8"):
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row in table:
+            book.active.append(row)
+        book.save(path)
+    else:
+        with path.open("w", newline="", encoding=encoding) as stream:
+            csv.writer(stream, delimiter=delimiter).writerows(table)
+    return path
+
+
+def write_records(path, records):
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+    else:
+        path.write_text(json.dumps(records) if path.suffix == ".json" else "\n\n".join(map(json.dumps, records)))
+    return path
+
+
+def only_test(tmp_path, text):
+    """Adds `split=test` to each line of a CSV text."""
+    header, *rows = text.split("\n")
+    path = tmp_path / "mine.csv"
+    path.write_text("\n".join([f"split,{header}", *(f"test,{row}" for row in rows)]))
+    return load(path).test
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_format_and_habit_gives_the_same_task(seed, tmp_path):
+    chance = random.Random(seed)
+    truth = {}
+    for n in range(30):
+        options = chance.sample(AWKWARD, chance.randint(2, 10))
+        truth[f"{sentence((seed, n))} {chance.choice(AWKWARD)}"] = (tuple(options), chance.randrange(len(options)))
+    by_text = [{"question": text, "options": list(opts), "answer": opts[gold]} for text, (opts, gold) in truth.items()]
+    rows = [[text, LETTERS[gold], *opts, *[""] * (10 - len(opts))] for text, (opts, gold) in truth.items()]
+    clean = load(write_table(tmp_path / "clean.csv", [["question", "answer", *LETTERS], *rows]))
+    assert {one.question: (one.options, one.gold) for one in everything(clean)} == truth
+
+    chance.shuffle(rows)
+    header = [" Question ", "ANSWER", *(f"Option {letter}" for letter in LETTERS)]
+    messy = [["Ward quiz, spring"], [], header, *rows[:9], [], [""] * 12, *rows[9:]]
+    one_cell = [["question", "options", "answer"], *(map(str, record.values()) for record in by_text)]
+    for path in (
+        write_table(tmp_path / "a, b [1].csv", messy, ";", "utf-8-sig"),
+        write_table(tmp_path / "tabs.TSV", messy, "\t"),
+        write_table(tmp_path / "book.xlsx", messy),
+        write_table(tmp_path / "pandas.csv", one_cell),
+        *(write_records(tmp_path / f"a [1].{suffix}", by_text) for suffix in ("json", "jsonl", "parquet")),
+    ):
+        assert everything(load(path)) == everything(clean), path.name
+
+
+@pytest.mark.parametrize("pair", [(True, False), ("TRUE", "false"), ("Yes", "No"), (1, 0), (1.0, 0.0), ("T", "F")])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_two_way_answers(pair, suffix, tmp_path):
+    table = [["question", "answer", "Safety Critical", "split"], *([f"q{word}", word, word, "test"] for word in pair)]
+    task = load(write_table(tmp_path / f"mine.{suffix}", table))
+    assert [(one.options, one.gold, one.lettered, one.safety_critical) for one in task.test] == [
+        (TRUE_FALSE, 0, False, True),
+        (TRUE_FALSE, 1, False, False),
+    ]
+    assert (task.train, task.dev, task.provenance["safety"]) == ((), (), "in the data")
+
+
+@pytest.mark.parametrize(
+    ("text", "golds"),
+    [
+        ("question,options,answer\nq,x|y|z,0\nr,x|y|z,2", [0, 2]),
+        ("question,options,answer\nq,x|y|z,1\nr,x|y|z,3", [0, 2]),
+        ("question,options,answer\nq,x|y|z,(b)\nr,x|y|z,Z\ns,x|y|z,A. x", [1, 2, 0]),
+        ("question,options,answer\nq,O|A|B,A\nr,x|y|z,C", [0, 2]),
+        ("question,options,answer\nq,O|A|B,A\nr,x|y|z,z", [1, 2]),
+        ("question,options,answer\nq,4|2|1,1\nr,10|20|30,30", [2, 2]),
+        ("question,options,answer\nq,No|Yes,A\nr,True|False,A", [1, 0]),
+        ("question,answer,K\nq,yes,4.1,\nr,no,5.0,", [0, 1]),
+    ],
+)
+def test_answers_that_can_be_read_in_one_way_only(text, golds, tmp_path):
+    assert [one.gold for one in only_test(tmp_path, text)] == golds
+
+
+def test_maybe_makes_a_three_way_task(tmp_path):
+    assert [(one.options, one.gold) for one in only_test(tmp_path, "question,answer\nq,no\nr,Maybe")] == [
+        (YES_NO_MAYBE, 1),
+        (YES_NO_MAYBE, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("question,options,answer\nq,x|y|z,1\nr,x|y|z,2", "row 2.*ambiguous.*from 0.*from 1"),
+        ("question,options,answer\nq,x|y|z,0\nr,x|y|z,0\ns,x|y|z,3", "row 4.*no option's number"),
+        ("question,options,answer\nq,O|A|B,A", "row 2.*ambiguous"),
+        ("question,options,answer\nq,2|3|4,3\nr,1|2|3,3", "row 2.*ambiguous"),
+        ("question,options,answer\nq,True|False,0\nr,True|False,1", "row 2.*ambiguous"),
+        ("question,options,answer\nq,x|y,A\nr,x|y,B\ns,x|y,1", "row 4.*neither a letter"),
+        ("question,options,answer\nq,x|y,A\nr,x|y,C", "row 3.*from A to B"),
+        ("question,options,answer\nq,x|y,A. y", "row 2.*neither a letter"),
+        ("question,options,answer\nq,x|x|y,x", "row 2.*more than one option"),
+        ("question,options,answer\nq,x;y,A", "row 2.*1 option"),
+        ("question,options,answer\nq," + "|".join("abcdefghijk") + ",A", "row 2.*11 options"),
+        ("question,options,answer\nq,x|y,A\nr,,1", "row 3.*no options"),
+        ("question,A,B,C,answer\nq,x,,z,C", "row 2.*option B is empty"),
+        ("question,A,B,options,answer\nq,x,y,x|y,A", "row 2.*both"),
+        ("question,choices,answer\nq,x|y,1", "`choices` seems to hold options"),
+        ("question,answer\nq,Rest and drink plenty of fluids.", "long-form tasks are not supported yet"),
+        ("question,answer\nq,1\nr,2", "row 3.*not true/false"),
+        ("question,answer\nq,yes\n,no", "row 3.*no `question`"),
+        ("question,answer\nq,yes\nr,", "row 3.*no `answer`"),
+        ("question,answer,context\nq,yes,\nIf so,no,yes,", "row 3.*5 cells"),
+        ("question,A,B,C,answer,id\nq,x,y,A,B", "row 2.*6 cells"),
+        ('question,answer\nq,yes\n"r,no\ns,no', "row 3.*quotation mark"),
+        ("question,answer,Answer\nq,yes,no", "two `answer` columns"),
+        ("prompt,answer\nq,yes", "`question` and an `answer` column"),
+        ("question,answer", "no questions"),
+        ("question,answer,id\nq,yes,7\nr,no,7", "row 3.*same `id` as row 2"),
+        ("question,answer,category\nq,yes,x\nr,no,", "row 3.*no `category`"),
+        ("question,answer,safety_critical\nq,yes,high", "row 2.*safety_critical"),
+        ("question,answer,safety_critical\nq,yes,no\nr,no,", "row 3.*no `safety_critical`"),
+        ("question,answer\n" + "q" * 100_001 + ",yes", "row 2.*limit"),
+    ],
+    ids=lambda value: value[:60],
+)
+def test_what_is_unclear_is_refused_with_its_row(text, message, tmp_path):
+    with pytest.raises(UserError, match=f"mine.csv.*{message}"):
+        only_test(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "question,answer\nq,yes\né,no".encode("cp1252"), "line 3.*UTF-8"),
+        ("a.csv", b"question,answer\nq,yes\nr,no", "too few"),
+        ("a.csv", b"question,answer,split\nq,yes,train", "no row has `test`"),
+        ("a.csv", b"question,answer,split\nq,yes,holdout", "row 2.*not train, dev or test"),
+        ("a.csv", b"question,answer,split,group\nq,yes,train,g\nr,no,test,g", "row 3.*`group` with row 2"),
+        ("a.jsonl", b'{"question": "q", "answer": true}\n{"question"', "line 2.*not valid JSON"),
+        ("a.jsonl", b'{"question": "q", "answer": true, "answer": false}', "line 1.*same key twice"),
+        ("a.jsonl", b'{"question": "q", "options": ["x", null], "answer": "A"}', "line 1.*option B is empty"),
+        ("a.jsonl", b'{"question": "q", "options": {"1": "x", "2": "y"}, "answer": 1}', "line 1.*letters"),
+        ("a.jsonl", b'{"question": "q", "answer": ["A", "B"]}', "line 1.*list"),
+        ("a.jsonl", b'{"question": "\\ud83d", "answer": true}', "line 1.*half a character"),
+        ("a.json", b"[" * 200_000, "nested too deeply"),
+        ("a.json", b'{"test": []}', "one list"),
+        ("a.json", b"[1]", "record 1"),
+        ("a.parquet", b"text", "not a sound Parquet"),
+        ("a.xlsx", b"text", "not a sound xlsx"),
+        ("a.xls", b"text", "must end in"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_bad_files_are_refused(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / name)
+
+
+def workbook(tmp_path, option):
+    return write_table(
+        tmp_path / "a.xlsx", [["question", "A", "B", "answer", "split"], ["q", "x", option, "A", "test"]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [(datetime.date(2024, 1, 2), "dates"), ("=1+1", "formula"), ("#N/A", "error #N/A")]
+)
+def test_spreadsheet_cells_that_are_not_what_was_typed_are_refused(option, message, tmp_path):
+    with pytest.raises(UserError, match=f"row 2.*{message}"):
+        load(workbook(tmp_path, option))
+
+
+def test_percentages_merged_cells_and_second_sheets(tmp_path):
+    path = workbook(tmp_path, 0.07)
+    book = openpyxl.load_workbook(path)
+    book.active["C2"].number_format = "0%"
+    book.save(path)
+    assert load(path).test[0].options == ("x", "7%")
+    book.active.merge_cells("A2:A3")
+    book.save(path)
+    with pytest.raises(UserError, match="A2:A3 are merged"):
+        load(path)
+    book.copy_worksheet(book.active)
+    book.save(path)
+    with pytest.raises(UserError, match="each hold questions"):
+        load(path)
+
+
+def test_xml_entities_are_not_loaded(tmp_path):
+    with zipfile.ZipFile(workbook(tmp_path, "y")) as source, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as target:
+        for name in source.namelist():
+            doctype = b'<!DOCTYPE worksheet [<!ENTITY e "text">]><worksheet'
+            target.writestr(name, source.read(name).replace(b"<worksheet", doctype))
+    with pytest.raises(UserError, match="not a sound xlsx"):
+        load(tmp_path / "b.xlsx")
+
+
+def test_limits_cover_what_a_file_unpacks_to(tmp_path, monkeypatch):
+    records = [{"question": "q" * 5000, "answer": True}] * 50
+    book = write_table(tmp_path / "a.xlsx", [["question", "answer"], *(list(row.values()) for row in records)])
+    monkeypatch.setattr(columns, "MAX_BYTES", 20_000)
+    for path in (book, write_records(tmp_path / "a.parquet", records), write_records(tmp_path / "a.json", records)):
+        with pytest.raises(UserError, match="over the limit"):
+            load(path)
+    monkeypatch.setattr(columns, "MAX_ROWS", 2)
+    with pytest.raises(UserError, match="more than 2 rows"):
+        only_test(tmp_path, "question,answer\nq,yes\nr,no")
+
+
+def test_dev_is_held_out_ids_are_kept_and_groups_are_disguised(tmp_path):
+    records = [
+        {"id": n, "question": sentence(n), "answer": n % 2, "group": f"patient {n // 2}", "split": split}
+        for n, split in enumerate(["train"] * 50 + ["Test"] * 10)
+    ]
+    task = load(write_records(tmp_path / "a.jsonl", records))
+    assert task.provenance["counts"] == {"train": 40, "dev": 10, "test": 10}
+    assert [one.id for one in task.test] == [str(n) for n in range(50, 60)]
+    assert not {one.group for one in task.train} & {one.group for one in task.dev}
+    assert len({one.group for one in everything(task)}) == 30
+    assert "patient" not in repr(task) and str(tmp_path) not in repr(task)
+    assert task.provenance["safety"] is None
+    with pytest.raises(UserError, match="`evidence` column"):
+        load(tmp_path / "a.jsonl", open_book=True)
+
+
+def test_an_edited_file_is_read_again(tmp_path):
+    assert [only_test(tmp_path, f"question,answer\nq,{answer}")[0].gold for answer in "1010"] == [0, 1, 0, 1]
