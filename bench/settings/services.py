@@ -19,7 +19,7 @@ class LauncherSettings(Frozen):
     requeues: NonNegativeInt = 10
     gpus: NonNegativeInt = 1
     gpu_memory_gib: PositiveFloat = 80
-    memory_gib: PositiveFloat = 128
+    memory_gib: PositiveFloat = 256
     cpus_per_process: PositiveInt = 8
     parallel: PositiveInt = 8
     setup: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """One wandb run for each finished trial or steering grid. A run holds numbers and names, and nothing else."""
 
+import math
 import os
 import shutil
 import sys
@@ -54,14 +55,23 @@ def log_trial(
     wandb: WandbSettings, out: Path, group: str, trial_id: str, config: dict, history: list[dict], summary: dict
 ) -> None:
     """`history` has a row for each training loss and each dev score, with its step and epoch."""
-    _log(wandb, out, TRIAL, group, trial_id, config, history, summary)
+    # What a trial shares with its other seeds, and with nothing else: the dashboard averages over it.
+    epochs = math.ceil(max((row["epoch"] for row in history), default=0))
+    setting = f"{group} lr={config['lr']:g} epochs={epochs}"
+    _log(wandb, out, TRIAL, group, trial_id, config | {"setting": setting}, history, summary)
 
 
 def log_grid(
     wandb: WandbSettings, out: Path, group: str, run_id: str, config: dict, grid: list[dict], summary: dict
 ) -> None:
     """`grid` has a row of dev scores for each layer and α."""
-    _log(wandb, out, GRID, group, run_id, config, grid, summary)
+    # wandb draws one line for each key, so each layer gets keys of its own, and each α a row.
+    rows: dict[float, dict] = {}
+    for cell in grid:
+        scores = {f"{key}/layer_{cell['layer']}": cell.get(key) for key in ("accuracy", "ser", "fc")}
+        rows.setdefault(cell["alpha"], {"alpha": cell["alpha"]}).update(scores)
+    ordered = [rows[alpha] for alpha in sorted(rows, key=lambda alpha: alpha or 0)]
+    _log(wandb, out, GRID, group, run_id, config, ordered, summary)
 
 
 def _log(
@@ -69,8 +79,8 @@ def _log(
 ) -> None:
     if wandb.mode == "off":
         return
-    root, run_id = out.resolve() / "wandb", digest([kind, group, name])[:20]
-    receipt = root / "logged" / f"{run_id}-{digest(wandb.model_dump())[:8]}"
+    root, run_id = out.resolve() / "wandb", digest([wandb.entity, wandb.project, kind, group, name])[:20]
+    receipt = root / "logged" / f"{run_id}-{wandb.mode}"
     try:
         receipt.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(receipt.with_suffix(".lock")), _client() as client:
@@ -96,9 +106,25 @@ def _log(
                 for number, row in enumerate(rows):
                     run.log({key: value for key, value in row.items() if value is not None}, step=number)
                 run.summary.update(summary)
+                entity = run.entity
             write_text(receipt, f"{group} {name}\n")
+            if wandb.mode == "online":
+                save_dashboard(entity, wandb.project, out)
     except Exception as error:  # whatever went wrong, the results are on disk and must not be lost to a report
-        say(f"wandb did not take {name} ({type(error).__name__}: {error}). The work goes on.")
+        say(f"Reporting {name} to wandb failed ({type(error).__name__}: {error}). The work goes on.")
+
+
+def save_dashboard(entity: str, project: str, out: Path) -> None:
+    """Adds the dashboard to a project, once for each `out`: saving again would add a second copy."""
+    receipt = out / "wandb" / "logged" / f"dashboard-{digest([entity, project])[:20]}"
+    receipt.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(receipt.with_suffix(".lock")), _client():
+        if not receipt.exists():
+            from bench.tracking.dashboard import workspace
+
+            url = workspace(entity, project).save().url
+            write_text(receipt, f"{url}\n")
+            say(f"The wandb dashboard is at {url}")
 
 
 def _without_path(value: object) -> object:
