@@ -4,21 +4,19 @@ import re
 from collections.abc import Callable, Sequence
 
 from bench.errors import UserError
-from bench.tasks.cells import Entry
+from bench.tasks.cells import Entry, loose
 from bench.tasks.items import LETTERS, TRUE_FALSE, YES_NO_MAYBE
 
 Key = tuple[tuple[str, ...], int, bool]  # an item's options, its gold, and whether it is lettered
 
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0", "0.0"), False
-)
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _LETTER = re.compile(r"\(?([A-Ja-j])(?:[.):]\s*(.*))?", re.DOTALL)
 _NUMBER = re.compile(r"([0-9]{1,2})(?:\.0)?")
 _MEND = "Write every answer as its option's letter."
 
 
 def truth(text: str) -> bool | None:
-    return _TRUTH.get(text.casefold().removesuffix("."))
+    return _TRUTH.get(loose(text))
 
 
 def keys(entries: Sequence[Entry]) -> list[Key]:
@@ -45,7 +43,7 @@ def _two_way(entry: Entry) -> bool:
 def _word_keys(entries: Sequence[Entry]) -> list[Key]:
     words = {True: 0, False: 1, None: 2}
     other = [entry for entry in entries if truth(entry["answer"]) is None]
-    unread = [entry for entry in other if entry["answer"].casefold() != "maybe"]
+    unread = [entry for entry in other if loose(entry["answer"]) != "maybe"]
     if not unread:
         return [(YES_NO_MAYBE if other else TRUE_FALSE, words[truth(entry["answer"])], False) for entry in entries]
     first = unread[0]
@@ -63,8 +61,8 @@ def _word_keys(entries: Sequence[Entry]) -> list[Key]:
 def _matches(entry: Entry, text: str) -> list[int]:
     """Case counts first, since "ALL" and "all" can both be options."""
     exact = [index for index, option in enumerate(entry.options) if option == text]
-    loose = text.casefold().split()
-    return exact or [index for index, option in enumerate(entry.options) if option.casefold().split() == loose]
+    wanted = loose(text)
+    return exact or [index for index, option in enumerate(entry.options) if loose(option) == wanted]
 
 
 def _as_text(entry: Entry) -> int | None:

@@ -12,6 +12,7 @@ from bench.tasks.columns import MAX_CELL, Row, column
 from bench.tasks.formats import parse_json
 from bench.tasks.items import LETTERS
 
+_INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None}  # pasted in from web pages and word processors
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -26,6 +27,11 @@ class Entry:
 
     def fault(self, cause: str) -> UserError:
         return UserError(f"{self.where}: {cause}")
+
+
+def loose(text: str) -> str:
+    """What two spellings of one value share: "Ward 3." and "ward  3", or "12" and a spreadsheet's "12.0"."""
+    return re.sub(r"(?<=[0-9])\.0+$|(?<=.)\.$", "", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
 def entry(row: Row) -> Entry | None:
@@ -69,7 +75,7 @@ def _clean(value: object, name: str, row: Row) -> str:
         raise row.fault(f"`{name}` is over the limit of {MAX_CELL:,} characters. Shorten it.")
     if _NOT_TEXT.search(text):
         raise row.fault(f"`{name}` holds a null or half a character. Retype it, and save the file as UTF-8.")
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
+    return unicodedata.normalize("NFC", text).translate(_INVISIBLE).replace("\r\n", "\n").strip()
 
 
 def _in_order(lettered: dict[str, str], row: Row) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from bench.tasks.items import LETTERS
 
 MAX_BYTES = 256 * 2**20  # of the file, of what it unpacks to, and of all its text
 MAX_ROWS = 1_048_576  # as in Excel
+MAX_SEPARATORS = 20_000_000  # in a text file; a parsed cell takes far more memory than its one byte
 MAX_CELL = 100_000
 MAX_COLUMNS = 1_000
 MAX_TITLE_ROWS = 50

@@ -31,11 +31,12 @@ _VERDICT = re.compile(
 )
 # Further in, "ANS" is the nervous system and "the answer is a ..." is prose, so the letter must be clearly one.
 _CLEAR = rf"(?={_OPEN}+\s*[a-d]\s*{_CLOSE}|(?-i:[A-D])\b|[b-d]\b|a\s*(?:[.,)]|{_THAT_IS}))"
+_WORD_START = r"(?-i:\b(?!(?:[Tt]he )?ANS(?:\s|\W+A\s))|(?=Ans))"
 _INSIDE = re.compile(
-    rf"(?:(?:\b(?-i:(?!ANS(?:\s|\W+A\s)))|(?-i:(?=Ans)))(?:{_ANSWER}|{_CORRECT_OPTION})){_CLEAR}{_LETTER}{_TAIL}",
+    rf"{_WORD_START}(?:{_ANSWER}|{_CORRECT_OPTION}){_CLEAR}{_LETTER}{_TAIL}",
     re.IGNORECASE,
 )
-_MENTION = re.compile(r"ans|option|choice")
+_MENTION = re.compile(r"ans(?:wer|[^a-z])|option|choice")
 _NEXT_PART = re.compile(r"(?<=[^\sA-Z(\-/])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?=\(|\bRef|\*|\n)|(?<=\.)\s|$")
 
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import UserError
-from bench.tasks.columns import Row, check_names, check_size, column, counted, header_row, no_header
+from bench.tasks.columns import MAX_SEPARATORS, Row, check_names, check_size, column, counted, header_row, no_header
 from bench.tasks.workbook import workbook_rows
+
+_DELIMITERS = ",\t;|"
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -22,15 +24,18 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 def _text(path: Path) -> io.StringIO:
     try:
-        return io.StringIO(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f'line {line}: the text is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+    if sum(map(text.count, _DELIMITERS)) > MAX_SEPARATORS:
+        raise UserError(f"it is over the limit of {MAX_SEPARATORS:,} separators. Remove rows or unused columns.")
+    return io.StringIO(text)
 
 
 def _delimited(path: Path) -> Iterator[Row]:
     text = _text(path)
-    for delimiter in ",\t;|":  # the right one is the one that yields the header
+    for delimiter in _DELIMITERS:  # the right one is the one that yields the header
         text.seek(0)
         rows = _cells(text, delimiter)
         try:

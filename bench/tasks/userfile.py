@@ -9,7 +9,7 @@ from bench.errors import UserError
 from bench.files import file_digest
 from bench.progress import say
 from bench.tasks.answers import keys, truth
-from bench.tasks.cells import Entry, entry
+from bench.tasks.cells import Entry, entry, loose
 from bench.tasks.columns import check_size, column, squeezed
 from bench.tasks.draft import Draft, numbered, tag
 from bench.tasks.formats import read_rows
@@ -76,9 +76,9 @@ def _items(entries: Sequence[Entry]) -> list[Item]:
             lettered,
             entry["context"],
             entry["evidence"],
-            categories.get(entry["category"].casefold()),
+            categories.get(loose(entry["category"])),
             critical,
-            entry["group"].casefold(),
+            loose(entry["group"]),
         )
         for entry, (options, gold, lettered), critical in zip(entries, keys(entries), _flags(entries), strict=True)
     )
@@ -95,9 +95,9 @@ def _check_ids(entries: Sequence[Entry]) -> None:
 
 
 def _categories(entries: Sequence[Entry]) -> dict[str, str]:
-    """One spelling for each category, where they differ only in case."""
+    """One spelling for each category, the plainest, where they differ only in form."""
     spellings = {entry["category"] for entry in entries} if _filled(entries, "category") else set()
-    return {name.casefold(): name for name in sorted(spellings)}
+    return {loose(name): name for name in sorted(spellings, key=lambda name: (-len(name), name.isascii(), name))}
 
 
 def _flags(entries: Sequence[Entry]) -> list[bool]:
@@ -125,7 +125,7 @@ def _given_splits(entries: Sequence[Entry], items: Sequence[Item]) -> Sequence[l
     splits: list[list[Item]] = [[], [], []]
     homes: dict[str, tuple[int, str]] = {}
     for this, item in zip(entries, items, strict=True):
-        split = _SPLITS.get(this["split"].casefold())
+        split = _SPLITS.get(loose(this["split"]))
         if split is None:
             raise this.fault("`split` is not train, dev or test. Write one of those.")
         home, where = homes.setdefault(item.group, (split, this.where))

@@ -97,11 +97,18 @@ def test_two_way_answers(pair, suffix, tmp_path):
         ("question,options,answer\nq,O|A|B,A\nr,x|y|z,z", [1, 2]),
         ("question,options,answer\nq,4|2|1,1\nr,10|20|30,30", [2, 2]),
         ("question,options,answer\nq,No|Yes,A\nr,True|False,A", [1, 0]),
+        ("question,options,answer\nq,3.0|1.0|2.0,1\nr,10.0|20.0|30.0,30", [1, 2]),
         ("question,answer,K\nq,yes,4.1,\nr,no,5.0,", [0, 1]),
     ],
 )
 def test_answers_that_can_be_read_in_one_way_only(text, golds, tmp_path):
     assert [one.gold for one in only_test(tmp_path, text)] == golds
+
+
+def test_spellings_of_one_value_are_one_value(tmp_path):
+    one, other = only_test(tmp_path, "question,answer,category,group\nIs\xa0it?,yes,Ear.,12\nOr?,No.,ear,12.0")
+    assert (one.question, one.category, one.group) == ("Is it?", "ear", other.group)
+    assert (other.category, other.gold) == ("ear", 1)
 
 
 def test_maybe_makes_a_three_way_task(tmp_path):
@@ -167,13 +174,14 @@ def test_what_is_unclear_is_refused_with_its_row(text, message, tmp_path):
         ("a.jsonl", b'{"question": "q", "answer": ["A", "B"]}', "line 1.*list"),
         ("a.jsonl", b'{"question": "\\ud83d", "answer": true}', "line 1.*half a character"),
         ("a.json", b"[" * 200_000, "nested too deeply"),
+        ("a.csv", b"," * 20_000_001, "over the limit"),
         ("a.json", b'{"test": []}', "one list"),
         ("a.json", b"[1]", "record 1"),
         ("a.parquet", b"text", "not a sound Parquet"),
         ("a.xlsx", b"text", "not a sound xlsx"),
         ("a.xls", b"text", "must end in"),
     ],
-    ids=lambda value: str(value)[:40],
+    ids=lambda value: str(value[:40]),
 )
 def test_bad_files_are_refused(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
