@@ -1,0 +1,130 @@
+"""A decoder's micro-batch as one row with no padding, in which the opening that all prompts share appears once."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from os.path import commonprefix
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from bench.backbones.codec import IGNORED
+from bench.backbones.layouts import layout_of
+from bench.methods.finetune.batches import Rows
+
+_ATTENTION = "tunesteer_packed"
+
+
+@dataclass(frozen=True)
+class Pack:
+    lengths: list[int]  # of the shared opening, and then of the rest of each example
+    supervised: Tensor  # the positions whose next token is a label
+
+    @cached_property
+    def masks(self) -> dict[tuple, Tensor]:
+        return {}
+
+    def mask(self, queries: int, keys: int, window: int | None, groups: int, dtype: torch.dtype) -> Tensor:
+        """The causal mask of the last `queries` of `keys` tokens, once for each head that shares those keys."""
+        key = (queries, keys, window)
+        if key not in self.masks:
+            distance = torch.arange(keys - queries, keys)[:, None] - torch.arange(keys)
+            hidden = (distance < 0) | (distance >= (window or keys))
+            self.masks[key] = torch.zeros(hidden.shape, dtype=dtype).masked_fill(hidden, -torch.inf).repeat(groups, 1)
+        return self.masks[key]
+
+
+def _opening(rows: Rows) -> int:
+    """How many tokens all rows start with, short of the first that predicts a label."""
+    if len(rows) == 1:
+        return 0
+    unlabelled = min(next(at for at, label in enumerate(row.labels) if label != IGNORED) for row in rows)
+    return min(len(commonprefix([row.input_ids for row in rows])), unlabelled - 1)
+
+
+def packed_size(rows: Rows, share: bool) -> int:
+    return sum(len(row.input_ids) - 1 for row in rows) - (len(rows) - 1) * (_opening(rows) if share else 0)
+
+
+def pack(rows: Rows, share: bool) -> dict[str, Any]:
+    """The inputs of a model under `packed`. An example's last token predicts nothing, and is left out."""
+    shared = _opening(rows) if share else 0
+    ids, positions, targets = rows[0].input_ids[:shared], list(range(shared)), [IGNORED] * shared
+    for row in rows:
+        ids += row.input_ids[shared:-1]
+        positions += range(shared, len(row.input_ids) - 1)
+        targets += row.labels[shared + 1 :]
+    labels = torch.tensor(targets)
+    supervised = (labels != IGNORED).nonzero()[:, 0]
+    return {
+        "input_ids": torch.tensor([ids]),
+        "position_ids": torch.tensor([positions]),
+        "shift_labels": labels[None, supervised],
+        "pack": Pack([shared, *(len(row.input_ids) - 1 - shared for row in rows)], supervised),
+    }
+
+
+def _attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    pack: Pack,
+    scaling: float,
+    dropout: float = 0.0,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Each example attends to the shared opening and to itself. On CPUs plain products beat SDPA's backward pass."""
+    dtype, groups, width = value.dtype, query.shape[1] // key.shape[1], query.shape[3]
+    queries, keys, values = (states[0].to(dtype).split(pack.lengths, dim=1) for states in (query, key, value))
+    outputs = []
+    for index, (q, k, v) in enumerate(zip(queries, keys, values, strict=True)):
+        length = q.shape[1]
+        if not length:
+            continue
+        if index and pack.lengths[0]:
+            k, v = torch.cat([keys[0], k], dim=1), torch.cat([values[0], v], dim=1)
+        q = q.reshape(-1, groups * length, width)
+        mask = pack.mask(length, k.shape[1], sliding_window, groups, dtype)
+        if softcap:
+            scores = torch.tanh(torch.bmm(q, k.mT) * (scaling / softcap)) * softcap + mask
+        else:
+            scores = torch.baddbmm(mask, q, k.mT, alpha=scaling)
+        weights = nn.functional.dropout(scores.softmax(-1), dropout)
+        outputs.append(torch.bmm(weights, v).view(-1, length, v.shape[2]).transpose(0, 1))
+    return torch.cat(outputs)[None], None
+
+
+AttentionInterface.register(_ATTENTION, _attend)
+
+
+@contextmanager
+def packed(model: Any, layout: Pack) -> Iterator[None]:
+    """Within the block the model reads one pack, and its last hidden state holds the supervised positions only."""
+    config, parts = model.config.get_text_config(), layout_of(model.config)
+
+    def narrow(_: nn.Module, inputs: tuple) -> tuple:
+        return (inputs[0][:, layout.supervised],)
+
+    def narrow_output(_: nn.Module, __: tuple, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[:, layout.supervised]
+
+    def widen(_: nn.Module, __: tuple, output: Tensor) -> Tensor:
+        return output.new_zeros(1, sum(layout.lengths), output.shape[2]).index_copy(1, layout.supervised, output)
+
+    with ExitStack() as undo:
+        undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
+        config._attn_implementation = _ATTENTION
+        undo.enter_context(model.get_submodule(parts.stack).register_forward_hook(narrow_output))
+        # Nothing reads the last block's feed-forward output at the other positions.
+        if mlp := getattr(model.get_submodule(parts.blocks)[-1], "mlp", None):
+            undo.enter_context(mlp.register_forward_pre_hook(narrow))
+            undo.enter_context(mlp.register_forward_hook(widen))
+        yield

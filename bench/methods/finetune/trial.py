@@ -1,0 +1,156 @@
+"""One trial from start to finish: train it, score each of its epoch counts on dev, and record the outcome."""
+
+import gc
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from bench import tracking
+from bench.backbones.backbone import Backbone
+from bench.backbones.codec import Codec
+from bench.backbones.flops import forward_flops
+from bench.backbones.loading import load_config, load_tokenizer
+from bench.backbones.scoring import NotFinite, score
+from bench.cost import measure
+from bench.methods.finetune import grid, ranks, selection, weights
+from bench.methods.finetune.grid import Trial
+from bench.methods.finetune.memory import Resources
+from bench.methods.finetune.outcomes import DevScore, Outcome, Progress, TrialFolder, read, write
+from bench.methods.finetune.train import Training, train
+from bench.progress import say
+from bench.settings.schema import MethodSettings, Settings
+from bench.tasks.items import Item
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What all trials share. Slurm jobs are known by their `repr`, for which the folder's name says enough."""
+
+    folder: Path
+    id: str = field(repr=False)
+    settings: Settings = field(repr=False)
+    method: MethodSettings = field(repr=False)
+    resources: Resources = field(repr=False)
+    train: tuple[Item, ...] = field(repr=False)
+    dev: tuple[Item, ...] = field(repr=False)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return grid.trials(self.settings, self.method)
+
+    def folder_of(self, trial: Trial) -> TrialFolder:
+        return TrialFolder(self.folder / trial.name)
+
+    def outcomes(self) -> list[Outcome]:
+        paths = (self.folder_of(trial).outcome for trial in self.trials)
+        return [read(Outcome, path) for path in paths if path.exists()]
+
+    def drop_losers(self) -> None:
+        for standing in selection.losers(selection.standings(self.trials, self.outcomes()), len(self.dev)):
+            for outcome in standing.outcomes:
+                # Another job may be removing the same folder.
+                shutil.rmtree(self.folder_of(outcome.trial).model(standing.epochs), ignore_errors=True)
+
+
+def run_trial(job: tuple[Sweep, Trial]) -> None:
+    """Does whatever part of the trial is not yet on disk."""
+    sweep, trial = job
+    folder = sweep.folder_of(trial)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.path / "trial.lock"):  # a Slurm job can outlive the command that submitted it
+        if not folder.outcome.exists():
+            outcome = _run(sweep, trial, folder)
+            _report(sweep, outcome)
+            write(folder.outcome, outcome)
+        for epoch in trial.epochs:
+            folder.snapshot(epoch).unlink(missing_ok=True)
+    sweep.drop_losers()
+
+
+def _run(sweep: Sweep, trial: Trial, folder: TrialFolder) -> Outcome:
+    settings, resources = sweep.settings, sweep.resources
+    for draft in folder.path.glob(".*.safetensors.*.tmp"):  # left by a kill, and as large as the model
+        draft.unlink()
+    codec = Codec(load_tokenizer(settings.model), load_config(settings.model), settings)
+    examples = [codec.example(item) for item in sweep.train]
+    training = Training(
+        settings,
+        trial,
+        grid.options(sweep.method).lora,
+        examples,
+        codec.pad_id,
+        folder,
+        resources.engine,
+        resources.processes,
+        resources.micro_batch_tokens,
+        resources.checkpointing,
+    )
+    if not folder.trained.exists():
+        if resources.engine == "single":
+            train(training)
+        else:
+            ranks.launch(training)
+    shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    progress = read(Progress, folder.trained)
+    dev = {epoch: _dev_score(training, epoch, sweep.dev) for epoch in progress.cost_by_epoch}
+    rows = {"in": len(sweep.train), "used": len(examples), "truncated": sum(row.truncated for row in examples)}
+    return Outcome(trial, progress, dev, rows, len(training.steps))
+
+
+def _dev_score(training: Training, epoch: int, dev: tuple[Item, ...]) -> DevScore:
+    """Scores the saved folder, opened as it will be for the test items."""
+    settings, folder = training.settings, training.folder
+    if not folder.score(epoch).exists():
+        _release_memory()
+        with measure() as meter:
+            if not folder.model(epoch).exists():
+                weights.assemble(folder.snapshot(epoch), settings.model, training.lora, folder.model(epoch))
+            folder.snapshot(epoch).unlink(missing_ok=True)
+            tuned = settings.model.model_copy(update={"path": str(folder.model(epoch)), "revision": None})
+            correct, meter.flops = _count_correct(Backbone.load(settings.model_copy(update={"model": tuned})), dev)
+        write(folder.score(epoch), DevScore(correct, len(dev), meter.cost))
+        _release_memory()
+    return read(DevScore, folder.score(epoch))
+
+
+def _count_correct(backbone: Backbone, dev: tuple[Item, ...]) -> tuple[int | None, float]:
+    tokens = sum(len(backbone.codec.encode(item).prompt) for item in dev)
+    flops = len(dev) * forward_flops(backbone.model, tokens / len(dev), 1)
+    try:
+        choices = score(backbone, [item.hidden() for item in dev]).argmax(1).tolist()
+    except NotFinite:
+        return None, flops
+    return sum(choice == item.gold for choice, item in zip(choices, dev, strict=True)), flops
+
+
+def _release_memory() -> None:
+    gc.collect()  # a trainer and its callbacks refer to each other, and hold the optimiser's state
+    torch.cuda.empty_cache()
+
+
+def _report(sweep: Sweep, outcome: Outcome) -> None:
+    settings, trial, steps = sweep.settings, outcome.trial, outcome.steps_per_epoch
+    accuracies = {epochs: outcome.accuracy(epochs) for epochs in trial.epochs}
+    results = (f"{'diverged' if value is None else f'{value:.1%}'} at epoch {at}" for at, value in accuracies.items())
+    say(f"{sweep.method.name}, rate {trial.lr:g}, seed {trial.seed}, dev: {', '.join(results)}.")
+    history: list[dict] = [
+        {"step": step, "epoch": step / steps, "loss": loss} for step, loss in enumerate(outcome.training.losses, 1)
+    ]
+    history += [
+        {"step": epochs * steps, "epoch": epochs, "dev_accuracy": accuracy}
+        for epochs, accuracy in accuracies.items()
+        if accuracy is not None
+    ]
+    names = {"model": settings.model.name, "task": settings.task.name, "method": sweep.method.name}
+    tracking.log_trial(
+        settings.wandb,
+        settings.out,
+        sweep.id,
+        trial.name,
+        names | {"lr": trial.lr, "seed": trial.seed},
+        sorted(history, key=lambda row: row["step"]),
+        vars(outcome.cost) | {"diverged": outcome.diverged},
+    )
