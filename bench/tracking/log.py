@@ -40,10 +40,11 @@ def check(wandb: WandbSettings) -> None:
     if wandb.mode != "online":
         return
     with _client() as client:
+        from wandb.sdk import wandb_setup
         from wandb.sdk.lib import wbauth
 
         try:
-            host = os.environ.get("WANDB_BASE_URL") or client.setup().settings.base_url
+            host = wandb_setup.singleton().settings.base_url  # wandb.setup() would start a background process
             found = wbauth.authenticate_session(host=host, source="tunesteer", prompt=False, update_session=False)
         except client.errors.AuthenticationError as error:
             raise UserError(f"wandb=online cannot use its credentials: {error} Run `wandb login`.") from None
@@ -106,9 +107,9 @@ def _log(
                 for number, row in enumerate(rows):
                     run.log({key: value for key, value in row.items() if value is not None}, step=number)
                 run.summary.update(summary)
-                entity = run.entity
+                entity = run.entity if wandb.mode == "online" else None
             write_text(receipt, f"{group} {name}\n")
-            if wandb.mode == "online":
+            if entity:
                 save_dashboard(entity, wandb.project, out)
     except Exception as error:  # whatever went wrong, the results are on disk and must not be lost to a report
         say(f"Reporting {name} to wandb failed ({type(error).__name__}: {error}). The work goes on.")
