@@ -28,7 +28,7 @@ class Meter:
     """The work adds its own FLOPs; `measure` fills in the rest."""
 
     flops: float = 0.0
-    cost: Cost = Cost()  # noqa: RUF009 (frozen)
+    cost: Cost = Cost()
 
 
 def _gpus() -> range:

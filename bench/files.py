@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
@@ -24,6 +25,14 @@ def digest(value: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@cache
+def code_digest() -> str:
+    """Covers the code that can change a prediction, so that an edited method is never served its old results."""
+    parts = ("backbones", "methods", "metrics", "runs", "tasks")
+    files = sorted(file for part in parts for file in (PACKAGE / part).rglob("*.py"))
+    return digest({file.relative_to(PACKAGE).as_posix(): file_digest(file) for file in files})
 
 
 def folder_bytes(folder: Path) -> int:

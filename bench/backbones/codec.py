@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -55,6 +56,13 @@ class Example:
     truncated: bool
 
 
+def as_text(tokenizer: Any) -> Callable[[str], str]:
+    """Breaks up whatever in a user's text the tokenizer would take for a special token, such as </s> or [MASK]."""
+    added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    reserved = re.compile("|".join(map(re.escape, sorted({*tokenizer.all_special_tokens, *added}))))
+    return partial(reserved.sub, lambda match: f"{match[0][0]} {match[0][1:]}")
+
+
 class Codec:
     def __init__(self, tokenizer: Any, config: Any, settings: Settings, shots: Sequence[Item] = ()) -> None:
         """`shots` are answered examples to put before every question."""
@@ -75,8 +83,7 @@ class Codec:
                 if settings.prompt.spell_symbols and tokenizer.unk_token_id in self._ids(symbol)
             }
         )
-        added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._reserved = re.compile("|".join(map(re.escape, {*tokenizer.all_special_tokens, *added})))
+        self._as_text = as_text(tokenizer)
         self._answers: dict[tuple[str, ...], tuple[Ids, ...]] = {}
 
     def encode(self, item: Item) -> Encoded:
@@ -96,14 +103,13 @@ class Codec:
 
     def example(self, item: Item) -> Example:
         """The item with its answer, for training. Only the answer and its end token carry a loss."""
-        assert item.gold is not None
         encoded = self.encode(item)
         prompt = list(encoded.prompt)
         if self.family == "encoder":
             labels = [IGNORED] * len(prompt)
-            labels[encoded.position] = encoded.answers[item.gold][0]
+            labels[encoded.position] = encoded.answers[item.answer][0]
             return Example(prompt, labels, encoded.truncated)
-        target = list(self._targets(item)[item.gold])
+        target = list(self._targets(item)[item.answer])
         if self.family == "encoder-decoder":
             return Example(prompt, target, encoded.truncated)
         return Example(prompt + target, [IGNORED] * len(prompt) + target, encoded.truncated)
@@ -153,7 +159,7 @@ class Codec:
 
     def _plain(self, text: str) -> str:
         """Text that cannot be taken for a special token, and that loses no symbol."""
-        return self._reserved.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text).translate(self._spelling)
+        return self._as_text(text).translate(self._spelling)
 
     def _body(self, item: Item) -> prompts.Body:
         plain = replace(
@@ -168,9 +174,7 @@ class Codec:
     def _preamble(self, shots: Sequence[Item]) -> str:
         cue = self.settings.prompt.cue
         return self._before + "".join(
-            f"{self._body(shot).text}{cue} {prompts.labels(shot)[shot.gold]}\n\n"
-            for shot in shots
-            if shot.gold is not None
+            f"{self._body(shot).text}{cue} {prompts.labels(shot)[shot.answer]}\n\n" for shot in shots
         )
 
     def _text(self, item: Item, shots: Sequence[Item]) -> tuple[str, tuple[tuple[int, int], ...]]:
@@ -197,7 +201,7 @@ class Codec:
 
         for most, cut in cuts:
             if fits(cut(most)):
-                return cut(bisect_left(range(most), True, key=lambda n: fits(cut(n))))  # noqa: B023 (used at once)
+                return cut(bisect_left(range(most), True, key=lambda n: fits(cut(n))))
         raise UserError(
             f"Item {item.id}: its options and the end of its question do not fit in {self.max_length} tokens. "
             "Shorten them, or use a model with a longer context."

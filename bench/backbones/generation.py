@@ -1,6 +1,5 @@
 """Greedy generation. It is a loop of its own, so that no setting in a checkpoint can turn it into sampling."""
 
-import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from bench.backbones.scoring import batches, checked
 from bench.cost import Cost, measure
 from bench.progress import bar
 from bench.tasks.items import Item
-from bench.tasks.prompts import labels
 
 
 @dataclass(frozen=True)
@@ -91,18 +89,3 @@ def _greedy(
         finished |= torch.isin(ids, ids.new_tensor(ends))
         steps.append(ids.masked_fill(finished, -1))
     return [[token for token in row if token >= 0] for row in torch.cat(steps, 1).tolist()]
-
-
-def parse_answer(text: str, item: Item) -> int | None:
-    """The option that the text starts by naming, or None. "Don't know" is not D, and "A patient…" is not A."""
-    line = re.sub(r"^\W*(?:(?:the )?(?:correct )?answer(?: is)?\b\W*)?", "", text, flags=re.IGNORECASE).split("\n")[0]
-    names = "|".join(labels(item))
-    if re.match(rf"(?:{names})\W*(?:[/,]|\bor\b|\band\b)\W*(?:{names})\b(?! \w)", line, re.IGNORECASE):
-        return None  # it names two
-    for index, (label, option) in enumerate(zip(labels(item), item.options, strict=True)):
-        own_text = re.escape(option.strip())
-        pattern = rf"{label}\s*(?:$|[.):,*\]]|[-–] |\s{own_text})" if item.lettered else rf"{label}\b(?![-']| \w)"
-        if re.match(pattern, line, re.IGNORECASE):
-            return index
-    said = [index for index, option in enumerate(item.options) if option.casefold() == line.rstrip(". ").casefold()]
-    return said[0] if len(said) == 1 else None

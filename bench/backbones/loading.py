@@ -9,9 +9,12 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 
 from bench.backbones.layouts import layout_of
+from bench.backbones.precision import resolve_dtype
 from bench.backbones.source import explained, resolve
 from bench.errors import UserError
 from bench.settings.schema import ModelSettings
+
+__all__ = ["load_config", "load_model", "load_new_classifier", "load_tokenizer", "resolve_dtype"]
 
 _AUTO = {
     "decoder": "AutoModelForCausalLM",
@@ -21,16 +24,7 @@ _AUTO = {
 
 # What matters in its load reports is checked below, and raised.
 transformers.logging.set_verbosity_error()
-
-
-def resolve_dtype(name: str) -> torch.dtype:
-    if name != "auto":
-        return getattr(torch, name)
-    if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return torch.bfloat16 if native else torch.float32
+transformers.logging.disable_progress_bar()
 
 
 def _open(loader: Any, model: ModelSettings, key: str, **options: Any) -> Any:

@@ -28,12 +28,20 @@ __all__ = ["Fit", "Predictor", "Tuned", "Workbench"]
 class Predictor:
     """One way to answer. This base class is the backbone as it is."""
 
-    edit: Edit | None = None  # scored in the pass that all methods share
+    @property
+    def edit(self) -> Edit | None:
+        """Scored in the pass that all methods share."""
+        return None
 
     @property
     def selected(self) -> dict[str, Any]:
         """What sets it apart from its method's other candidates."""
         return {}
+
+    @property
+    def unsaved_bytes(self) -> int:
+        """What it would take to store the part that `save` leaves out."""
+        return 0
 
     def prepare(self, items: Sequence[Item]) -> Cost:
         """Work that must come before the shared pass, such as routing."""

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from bench.backbones.backbone import Backbone
 from bench.backbones.edits import Edit
-from bench.backbones.generation import generate, parse_answer
+from bench.backbones.generation import generate
 from bench.backbones.scoring import Reading, checked, read
 from bench.cost import Cost
 from bench.settings.schema import Settings
 from bench.tasks.items import Item
+from bench.tasks.prompts import parse_answer
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from bench.cost import Cost
 from bench.settings.schema import MethodSettings, Settings
 from bench.tasks.items import LETTERS, Item
 
+T = TypeVar("T")
 _TAPS = 6
 
 
@@ -39,6 +41,12 @@ class Workbench:
     dev: Sequence[Item]
     sweep_id: Callable[[MethodSettings], str]  # covers everything that can change a method's fit
     reads_answers: bool = True
+    _shared: dict[str, Any] = field(default_factory=dict)
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        if name not in self._shared:
+            self._shared[name] = compute()
+        return self._shared[name]
 
     def work_folder(self, method: MethodSettings) -> Path:
         """For what a method needs in order to resume. It is deleted once the method's runs are written."""

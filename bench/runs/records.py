@@ -65,6 +65,15 @@ def write_run(folder: Path, result: Result, predictions: Sequence[Prediction], c
     write_json(folder / RESULT, result.model_dump())
 
 
+def reprice(folder: Path, hourly_rate: float | None) -> None:
+    """Money follows from the seconds, so a new rate needs no new run."""
+    if hourly_rate is not None:
+        result = read_result(folder)
+        result.cost["fit_money"] = hourly_rate * result.cost["fit_seconds"] / 3600
+        result.cost["money_per_1000_answers"] = hourly_rate * result.cost["latency_ms"] / 3600
+        write_json(folder / RESULT, result.model_dump())
+
+
 def read_result(folder: Path) -> Result:
     path = folder / RESULT
     try:

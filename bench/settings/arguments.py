@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 
 from bench.errors import UserError
 
-MULTIRUN = ("-m", "--multirun")
+MULTIRUN = ("-m", "--multirun", "hydra.mode=MULTIRUN")  # make keeps -m for itself, and passes the last
 GROUPS = ("model", "task", "prompt", "train", "sweep", "engine", "launcher", "wandb")
 _PATHS = {"model", "task", "recipe", "config", "model.path", "data_dir", "out", "verifier", "steering.router.path"}
 _PATHS |= {"run", "runs"}

@@ -36,7 +36,15 @@ def stored(path: Path, keys: dict[str, Any] | None = None) -> Settings:
     tree = catalogue.read_yaml(path) | {"out": "runs"}
     if groups := {*GROUPS, "method", "recipe"} & set(keys or ()):
         raise UserError(f"config= repeats a run, so {min(groups)}= cannot be changed with it.")
-    return _validated(tree, keys or {})
+    settings = _validated(tree, keys or {})
+    for method in settings.methods:
+        # A run may be a stranger's, and must not choose what gets imported.
+        if (
+            method.module
+            != catalogue.read_yaml(catalogue.entries("method")[catalogue.named("method", method.name)])["module"]
+        ):
+            raise UserError(f"{path} names the module {method.module}, which is not {method.name}'s.")
+    return settings
 
 
 def _experiments(command: str, keys: dict[str, Any]) -> Iterator[Settings]:
@@ -47,7 +55,9 @@ def _experiments(command: str, keys: dict[str, Any]) -> Iterator[Settings]:
     keys = recipe.settings | {key: value for key, value in keys.items() if key != "recipe"}
     chosen = keys.pop("method", recipe.methods)
     chosen = chosen if isinstance(chosen, list | tuple) else [chosen]
-    methods = list(dict.fromkeys(catalogue.named("method", str(name)) for name in (*recipe.always, *chosen)))
+    methods = list(
+        dict.fromkeys(catalogue.named("method", str(name)) for name in ("zero-shot", *recipe.always, *chosen))
+    )
     axes = {"model": recipe.models, "task": recipe.tasks, "seed": recipe.seeds or (0,)}
     for values in product(*([keys[axis]] if axis in keys else options for axis, options in axes.items())):
         yield _experiment(keys | dict(zip(axes, values, strict=True)), methods)
@@ -89,7 +99,7 @@ def _own_model(given: str) -> dict[str, Any] | None:
     if not (folder / "model").is_dir():
         raise UserError(f"{given} is a run with no weights. model= takes a fine-tuning run; `ask run=` takes any.")
     run = stored(folder / "config.yaml")
-    name = f"{run.model.name}+{run.methods[0].name}({run.task.name})"
+    name = f"{run.model.name}+{run.methods[-1].name}({run.task.name})"
     changed = {"name": name, "path": given, "revision": None, "role": "specialist", "twin": run.model.name}
     return run.model.model_dump() | changed
 

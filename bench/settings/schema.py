@@ -59,6 +59,10 @@ class MethodSettings(Frozen):
     needs_training: bool = True
     options: dict[str, Any] = Field(default_factory=dict)
 
+    @property
+    def tunes(self) -> bool:
+        return self.kind == "fine-tuning"
+
 
 class RouterSettings(Frozen):
     path: str
@@ -100,6 +104,11 @@ class Settings(Frozen):
     data_dir: Path | None
     out: Path
     dry_run: bool
+
+    @property
+    def baseline(self) -> MethodSettings:
+        """Zero-shot, which every experiment runs first, since every gain is measured from it."""
+        return self.methods[0]
 
     def seeds(self, method: MethodSettings) -> range:
         """The seeds of a method's runs. No two values of `seed` share one."""

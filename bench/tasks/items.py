@@ -21,6 +21,12 @@ class Item:
     safety_critical: bool = False
     group: str = ""  # items that share one are never split apart; a loaded task gives every item one
 
+    @property
+    def answer(self) -> int:
+        """`gold`, for code that must not be given a hidden item."""
+        assert self.gold is not None
+        return self.gold
+
     def hidden(self) -> "Item":
         """The item as a predictor may see it."""
         return replace(self, gold=None)

@@ -1,5 +1,6 @@
-"""An item as text: its prompt, and the answers that may follow."""
+"""An item as text: its prompt, the answers that may follow, and which of them a generated text gives."""
 
+import re
 from dataclasses import dataclass
 
 from bench.settings.schema import PromptSettings
@@ -44,3 +45,26 @@ def labels(item: Item) -> tuple[str, ...]:
 def tails(item: Item, prompt: PromptSettings) -> tuple[str, ...]:
     """What follows each label in training. It is not scored, since a longer option would lose by its length."""
     return tuple(prompt.choice_answer_tail.format(option=option) if item.lettered else "" for option in item.options)
+
+
+def parse_answer(text: str, item: Item) -> int | None:
+    """The option that the text starts by naming, or None. "Don't know" is not D, and "A patient" is not A."""
+    line = re.sub(r"^\W*(?:(?:the )?(?:correct )?answer(?: is)?\b\W*)?", "", text, flags=re.IGNORECASE).split("\n")[0]
+
+    def spelled(words: str) -> set[int]:
+        return {n for n, option in enumerate(item.options) if option.casefold() == words.strip(" .*").casefold()}
+
+    if len(spelled(line)) == 1 and line.strip(" .*").upper() not in labels(item):
+        return min(spelled(line))  # first, because an option may itself read "C. difficile"
+    names = "|".join(labels(item))
+    if re.match(rf"(?:{names})\W*(?:[/,]|\bor\b|\band\b)\W*(?:{names})\b(?! \w)", line, re.IGNORECASE):
+        return None  # it names two
+    for index, label in enumerate(labels(item)):
+        if named := re.match(
+            rf"{label}(?:\s*$|\s*[.):,;!*\]]+(?!\w)|\s+[-–]\s|\s+(?=because|since|as\b))", line, re.IGNORECASE
+        ):
+            repeated = spelled(line[named.end() :])
+            return None if repeated and index not in repeated else index  # one option's letter with another's text
+        if line.casefold().startswith(f"{label.casefold()} ") and index in spelled(line[len(label) :]):
+            return index
+    return None

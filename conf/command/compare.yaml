@@ -2,5 +2,4 @@ about: Every method on one backbone and task, then the table and the verdicts.
 bare: quickstart
 models: [flan-t5-base]
 tasks: [starter]
-always: [zero-shot]
 methods: [majority, bag-of-words, few-shot, label-bias, probe, medassess, shuffled-labels, random-vector, conditional, lora, full]

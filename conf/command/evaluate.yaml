@@ -1,4 +1,3 @@
 about: The backbone as it is.
 models: [smollm2-135m]
 tasks: [medqa]
-always: [zero-shot]

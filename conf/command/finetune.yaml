@@ -1,5 +1,4 @@
 about: A seeded sweep of full fine-tuning, then the winner on test.
 models: [smollm2-135m]
 tasks: [medqa]
-always: [zero-shot]
 methods: [full]

@@ -1,5 +1,5 @@
 about: Steering and its controls. No weight changes.
 models: [smollm2-135m]
 tasks: [medqa]
-always: [zero-shot, label-bias]
+always: [label-bias]
 methods: [majority, bag-of-words, probe, medassess, shuffled-labels, conditional]

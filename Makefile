@@ -1,0 +1,45 @@
+# make <command> key=value...  runs  tunesteer <command> key=value...  and sets up .venv on first use.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+COMMANDS := compare evaluate steer finetune ask leaderboard list
+
+# Each key reaches the command through an environment variable, so neither make nor the shell reads its value.
+KEYS := $(filter-out PYTHON VENV,$(sort $(foreach v,$(.VARIABLES),$(if $(findstring command line,$(origin $v)),$v))))
+MAKEOVERRIDES :=
+$(foreach key,$(KEYS),$(eval unexport $(key)))
+$(foreach key,$(KEYS),$(eval SLOTS += x)$(eval export TUNESTEER_$(words $(SLOTS)) := $(key)=$$(value $(key))) \
+	$(eval WORDS += "$$$$TUNESTEER_$(words $(SLOTS))"))
+
+.PHONY: help $(COMMANDS) test lint speed gpu-check
+
+help: $(VENV)/.installed
+	@$(BIN)/tunesteer --help
+
+$(COMMANDS): $(VENV)/.installed
+	@$(BIN)/tunesteer $@ $(WORDS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: $(VENV)/.installed-dev
+	@$(BIN)/python -m benchmarks $(WORDS)
+
+gpu-check: $(VENV)/.installed
+	@$(BIN)/python -m benchmarks.gpu $(WORDS)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@echo "Setting up $(VENV). This takes a few minutes, once." >&2
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install -q -c constraints.txt -e '.[deepspeed]' >&2
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	@$(BIN)/python -m pip install -q -c constraints.txt -e '.[deepspeed,dev]' >&2
+	@touch $@

@@ -1,0 +1,62 @@
+"""The command line. Results go to standard output, progress to standard error, and a user's mistake exits 2."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from bench.errors import UserError, unknown
+
+USAGE = """\
+tunesteer <command> [key=value ...] [-m]
+
+Fine-tune a model, steer it, or use a medical one? Compare them on clinical questions.
+
+Commands
+  compare      Every method on one backbone and task, then the verdicts. Bare, it runs the quickstart.
+  evaluate     The backbone as it is.
+  steer        Steering and its controls. No weight changes.
+  finetune     A seeded sweep of full fine-tuning, then the winner on test.
+  ask          One question to a finished run: run=<folder> question="..."
+  leaderboard  Tables from the runs under runs=, written to out=.
+  list         Models, tasks, methods and recipes.
+
+Common keys
+  model=       A listed name, a Hub id, a folder, or a fine-tuning run's folder.
+  task=        A listed name, or your own CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
+  method=      One method or [several], in place of the command's own.
+  recipe=      A whole experiment. Other keys override it.
+  open_book=   true puts each item's evidence in the prompt.
+  data_dir=    Read public data from here instead of downloading it.
+  out=         Where runs go (runs/). Running a command again resumes it.
+  limit=       The first N items of each split, for a trial. The runs are marked partial.
+  dry_run=     true prints the plan and stops.
+
+With -m, key=a,b runs each value. Every key is in docs/commands.md.
+"""
+
+
+def dispatch(words: Sequence[str]) -> None:
+    if not words or {"-h", "--help"} & set(words) or words[0] == "help":
+        print(USAGE, end="")
+        return
+    from bench.commands import COMMANDS
+
+    if words[0] not in COMMANDS:
+        raise unknown("command", words[0], COMMANDS)
+    COMMANDS[words[0]](words[1:])
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        dispatch(sys.argv[1:] if words is None else words)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished runs are kept, and the same command resumes.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush fails too
+        return 141
+    return 0

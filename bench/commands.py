@@ -1,0 +1,85 @@
+"""What each command does. Imports are inside them, so that `list` and `leaderboard` never wait for torch."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench.errors import UserError, unknown
+from bench.settings import catalogue
+
+
+def _keys(words: Sequence[str], *valid: str) -> dict[str, Any]:
+    from bench.settings.arguments import parse
+
+    keys, *more = parse(words)
+    if more:
+        raise UserError("-m is for compare, evaluate, steer and finetune.")
+    for key in keys:
+        if key not in valid:
+            raise unknown("key", key, valid)
+    return keys
+
+
+def experiments(command: str, words: Sequence[str]) -> None:
+    from bench.settings.arguments import parse
+    from bench.settings.compose import compose, recipe_of
+
+    wanted = compose(command, words)  # all of them, so that a mistake in the last shows before the first runs
+    from bench.runs import experiment
+
+    if plans := [experiment.plan(settings) for settings in wanted if settings.dry_run]:
+        print("\n\n".join(plans))
+        return
+    with redirect_stdout(sys.stderr):  # DeepSpeed, for one, logs to standard output
+        folders = list(dict.fromkeys(folder for settings in wanted for folder in experiment.run(settings)))
+    from bench.leaderboard import paper, report
+
+    report.show(folders)
+    if recipe_of(command, parse(words)[0]).report == "paper":
+        paper.show_paper_tables(folders, wanted[0].out)
+    print("\nRuns: " + ", ".join(dict.fromkeys(str(folder.parent) for folder in folders)))
+
+
+def ask(words: Sequence[str]) -> None:
+    keys = _keys(words, "run", "question", "options", "context", "evidence", "category", "model.path", "dtype")
+    if not {"run", "question"} <= set(keys):
+        raise UserError('ask needs run=<folder> and question="...".')
+    from bench.api import load_run
+
+    run = load_run(keys.pop("run"), model_path=keys.pop("model.path", None), dtype=keys.pop("dtype", None))
+    reply = run.ask(**keys)
+    print(reply.answer)
+    for option, probability in reply.probabilities.items():
+        print(f"  {probability:6.1%}  {option}")
+
+
+def leaderboard(words: Sequence[str]) -> None:
+    keys = _keys(words, "runs", "out")
+    from bench.leaderboard.report import build
+
+    build(Path(keys.get("runs", "runs")), Path(keys.get("out", "leaderboard")))
+
+
+def list_all(words: Sequence[str]) -> None:
+    groups = {f"{group}s": group for group in ("model", "task", "method", "recipe")}
+    for word in words:
+        if word not in groups:
+            raise unknown("list", word, groups)
+    for title in words or groups:
+        print(title.capitalize())
+        for name, path in catalogue.entries(groups[title]).items():
+            fields = catalogue.read_yaml(path)
+            twin = f", twin {fields['twin']}" if fields.get("twin") else ""
+            print(f"  {name:<22}{fields.get('about') or fields['path'] + ' (' + fields['role'] + twin + ')'}")
+        print()
+
+
+COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
+    **{name: partial(experiments, name) for name in catalogue.entries("command")},
+    "ask": ask,
+    "leaderboard": leaderboard,
+    "list": list_all,
+}

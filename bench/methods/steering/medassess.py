@@ -1,0 +1,171 @@
+"""MedAssess-X (Ray et al.) and its ablations: add α times a mean difference between right and wrong answers."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.backbones.answers import head_input
+from bench.backbones.edits import Edit, View
+from bench.backbones.loading import resolve_dtype
+from bench.cost import Cost, measure
+from bench.files import link_folder
+from bench.methods.base import Fit, Predictor, Workbench
+from bench.methods.steering import common, router
+from bench.methods.steering.common import Grid
+from bench.methods.steering.router import Router
+from bench.methods.steering.vectors import Contrast
+from bench.settings.base import Frozen
+from bench.settings.schema import MethodSettings, Settings
+from bench.tasks.items import Item
+
+READS_ANSWERS = True
+_ALPHAS = (0, *(sign * size for sign in (-1, 1) for size in (0.5, 1, 2, 4, 8, 16)))
+
+
+class Options(Frozen):
+    vectors: Literal["routed", "pooled", "averaged"]
+    at_head: bool = False
+    random: bool = False
+    shuffle: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """A shift that picks one of a few fixed vectors."""
+
+    table: Tensor  # [categories, width]
+    categories: Sequence[str]
+    router: Router | None  # None: by the item's own category, or the mean of the vectors if it has none of these
+
+    def __call__(self, view: View) -> Tensor:
+        if self.router:
+            return self.table[self.router.routes(view.items)]
+        known = dict(zip(self.categories, self.table, strict=True))
+        return torch.stack([known.get(item.category or "", self.table.mean(0)) for item in view.items])
+
+
+@dataclass(frozen=True)
+class FixedSteering(Predictor):
+    cell: Edit
+    vectors: Vectors
+    setting: dict[str, Any]
+
+    @property
+    def edit(self) -> Edit | None:
+        return self.cell if self.cell.alpha else None
+
+    @property
+    def selected(self) -> dict[str, Any]:
+        return self.setting
+
+    def prepare(self, items: Sequence[Item]) -> Cost:
+        return self.vectors.router.prepare(items) if self.vectors.router else Cost()
+
+    def variants(self) -> dict[str, Predictor]:
+        if not self.vectors.router:
+            return {}
+        told = replace(self.vectors, router=None)
+        return {"gold_routing_accuracy": FixedSteering(replace(self.cell, shift=told), told, self.setting)}
+
+    def report(self, items: Sequence[Item]) -> dict[str, Any]:
+        if not (used := self.vectors.router):
+            return {}
+        return {"router": {"dev_accuracy": used.notes["dev_accuracy"], "test_accuracy": used.accuracy(items)}}
+
+    def save(self, folder: Path) -> None:
+        common.write(folder, self.cell, {"vectors": self.vectors.table}, categories=list(self.vectors.categories))
+        if self.vectors.router:
+            link_folder(self.vectors.router.folder, folder / "router")
+
+
+def load(folder: Path, settings: Settings) -> Predictor:
+    tensors, notes = common.read(folder)
+    routed = Router(folder / "router", resolve_dtype(settings.dtype)) if len(notes["categories"]) > 1 else None
+    vectors = Vectors(tensors["vectors"], notes["categories"], routed)
+    return FixedSteering(Edit(notes["layer"], notes["alpha"], vectors, notes["positions"]), vectors, {})
+
+
+def _layers(bench: Workbench, depth: int) -> Sequence[int]:
+    if bench.backbone.layout.family == "encoder":
+        return range(depth - 3, depth)  # there each cell reruns every block above it on the whole prompt
+    return np.linspace(depth / 3, depth - 2, 5).round().astype(int).tolist()
+
+
+@torch.no_grad()
+def _states(bench: Workbench, layer: int) -> tuple[Tensor, Tensor]:
+    """At the exemplars' answers, and at the position that predicts them."""
+    backbone, exemplars = bench.backbone, bench.exemplars
+    if layer < len(backbone.blocks):
+        return exemplars.answer_states[:, :, layer], exemplars.states[:, layer]
+    at_answers, at_position = (
+        head_input(backbone, states.to(backbone.device, backbone.model.dtype)).float().cpu()
+        for states in (exemplars.answer_states[:, :, -1], exemplars.states[:, -1])
+    )
+    return at_answers, at_position
+
+
+def _shuffled(items: Sequence[Item], seed: int) -> list[int]:
+    """Labels trade places among items of one category and one number of options, so each keeps its share."""
+    gold, rng = [item.answer for item in items], random.Random(seed)
+    for kind in dict.fromkeys((item.category, len(item.options)) for item in items):
+        rows = [row for row, item in enumerate(items) if (item.category, len(item.options)) == kind]
+        for row, label in zip(rows, rng.sample([gold[row] for row in rows], len(rows)), strict=True):
+            gold[row] = label
+    return gold
+
+
+def fit(bench: Workbench, method: MethodSettings) -> list[Fit]:
+    options, exemplars = Options(**method.options), bench.exemplars
+    grid = Grid.of(bench, lambda depth: _layers(bench, depth), _ALPHAS)
+    if options.at_head:
+        grid = replace(grid, layers=[grid.depth])
+    groups = {"": list(range(len(exemplars.items)))}
+    if options.vectors != "pooled":
+        names = [item.category or "" for item in exemplars.items]
+        groups = {name: [row for row, own in enumerate(names) if own == name] for name in sorted(set(names))}
+    cost, routed = exemplars.cost + exemplars.answer_states_cost, None
+    if options.vectors == "routed" and len(groups) > 1:
+        routed = bench.once("router", lambda: router.trained(bench.settings, bench.train, bench.dev, list(groups)))
+        cost += Cost(**routed.notes["cost"])
+    fits = []
+    for seed in bench.settings.seeds(method):
+        with measure() as meter:
+            shifts, details = _fitted(bench, options, grid, groups, routed, seed)
+        positions = bench.settings.steering.positions
+        candidates = [
+            FixedSteering(Edit(layer, alpha, shifts[layer], positions), shifts[layer], grid.describe(layer, alpha))
+            for layer, alpha in grid.cells()
+        ]
+        fits.append(Fit(seed, candidates, cost + meter.cost, details))
+    return fits
+
+
+def _fitted(
+    bench: Workbench, options: Options, grid: Grid, groups: dict[str, list[int]], routed: Router | None, seed: int
+) -> tuple[dict[int, Vectors], dict[str, Any]]:
+    items = bench.exemplars.items
+    gold = _shuffled(items, seed) if options.shuffle else [item.answer for item in items]
+    shifts, generator = {}, torch.Generator().manual_seed(seed)
+    diagnostics: dict[str, list[dict[str, Any]]] = {}
+    for layer in grid.layers:
+        at_answers, activations = _states(bench, layer)
+        contrasts = {name: Contrast(items, at_answers, gold).of(rows) for name, rows in groups.items()}
+        table = torch.stack([contrast.vector() for contrast in contrasts.values()])
+        if options.random:
+            directions = torch.nn.functional.normalize(torch.randn(table.shape, generator=generator))
+            table = directions * table.norm(dim=1, keepdim=True)
+        else:
+            for name, contrast in contrasts.items():
+                found = contrast.diagnostics(activations[groups[name]])
+                diagnostics.setdefault(name or "all", []).append({"layer": layer} | found)
+        averaged = options.vectors == "averaged"
+        shifts[layer] = (
+            Vectors(table.mean(0, keepdim=True), [""], None) if averaged else Vectors(table, list(groups), routed)
+        )
+    return shifts, {"vectors": diagnostics, "train_items_used": len(items)}

@@ -1,0 +1,143 @@
+"""From a predictor's test answers to a run folder."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bench.backbones.verifier import Verifier
+from bench.cost import Cost
+from bench.files import digest, folder_bytes
+from bench.methods.base import Predictor, Workbench
+from bench.methods.sitting import Answers
+from bench.metrics.prediction import Prediction
+from bench.metrics.summary import summarise
+from bench.runs.identity import Identity, hardware, versions
+from bench.runs.records import RESULT, Result, RunCost, Track, read_predictions, read_result, write_run
+from bench.settings.schema import MethodSettings
+
+
+@dataclass(frozen=True)
+class Outcome:
+    method: MethodSettings
+    seed: int
+    predictor: Predictor
+    answers: Answers
+    fit_cost: Cost
+    details: dict[str, Any]
+
+
+def record(identity: Identity, bench: Workbench, outcome: Outcome, verifier: Verifier | None) -> Result:
+    settings, task, method = identity.settings, identity.task, outcome.method
+    predictions = _predictions(identity, outcome, verifier)
+    folder = identity.folder(method, outcome.seed)
+    shutil.rmtree(folder, ignore_errors=True)  # what an interrupted command left
+    folder.mkdir(parents=True)
+    outcome.predictor.save(folder)
+    answering, n = outcome.answers.shared + outcome.answers.own, len(task.test)
+    result = Result(
+        id=identity.run(method, outcome.seed),
+        setting=identity.setting(method),
+        created=datetime.now(UTC).isoformat(),
+        model=settings.model.name,
+        task=task.name,
+        method=method.name,
+        kind=method.kind,
+        seed=outcome.seed,
+        n=n,
+        partial=task.partial,
+        track=Track(
+            open_book=settings.open_book,
+            prompt=settings.prompt.name,
+            prompt_hash=digest(settings.prompt.model_dump())[:16],
+            mode=settings.mode,
+        ),
+        metrics=summarise(predictions),
+        selected=outcome.predictor.selected,
+        cost=RunCost(
+            fit_seconds=outcome.fit_cost.seconds,
+            fit_flops=outcome.fit_cost.flops,
+            latency_ms=1000 * answering.seconds / n,
+            answer_flops=answering.flops / n,
+            peak_memory_bytes=(outcome.fit_cost + answering).peak_memory_bytes,
+            stored_bytes=folder_bytes(folder) + outcome.predictor.unsaved_bytes,
+            fit_money=None,
+            money_per_1000_answers=None,
+        ),
+        details=outcome.details,
+        provenance=_provenance(identity, bench, outcome),
+    )
+    config = settings.model_dump(mode="json", exclude={"out"})
+    config["model"]["revision"] = identity.source.commit
+    config["methods"] = [one.model_dump() for one in settings.methods if one in (settings.baseline, method)]
+    write_run(folder, result, predictions, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    return result
+
+
+def _baseline_folder(identity: Identity) -> Path:
+    return identity.folders(identity.settings.baseline)[0]
+
+
+def _predictions(identity: Identity, outcome: Outcome, verifier: Verifier | None) -> list[Prediction]:
+    test, answers = identity.task.test, outcome.answers
+    baseline = answers.predicted
+    if outcome.method != identity.settings.baseline:
+        baseline = [row["predicted"] for row in read_predictions(_baseline_folder(identity))]
+    claims = [*zip(test, answers.predicted, strict=True), *((item, item.gold) for item in test)]
+    supported = verifier.supports(claims) if verifier else [None] * len(claims)
+    return [
+        Prediction(
+            id=item.id,
+            gold=item.answer,
+            predicted=answers.predicted[row],
+            scores=None if answers.scores is None else answers.scores[row, : len(item.options)].tolist(),
+            baseline=baseline[row],
+            group=item.group,
+            category=item.category,
+            safety_critical=item.safety_critical,
+            supported=supported[row],
+            gold_supported=supported[len(test) + row],
+        )
+        for row, item in enumerate(test)
+    ]
+
+
+def _provenance(identity: Identity, bench: Workbench, outcome: Outcome) -> dict[str, Any]:
+    settings, verifier, first = identity.settings, identity.verifier, identity.task.test[0]
+    if outcome.method == settings.baseline:
+        model = {
+            "path": identity.source.public_name,
+            "fingerprint": identity.source.fingerprint,
+            "signature": bench.backbone.signature(),
+            "role": settings.model.role,
+            "twin": settings.model.twin,
+            "family": bench.backbone.layout.family,
+            "parameters": bench.backbone.model.num_parameters(),
+            "lineage": _lineage(Path(settings.model.path)),
+        }
+    else:
+        model = read_result(_baseline_folder(identity)).provenance["model"]  # fine-tuning never loads the backbone here
+    return {
+        "model": model,
+        "data": identity.task.provenance | {"labels": None if first.lettered else list(first.options)},
+        "prompt": settings.prompt.model_dump(),
+        "dtype": identity.dtype,
+        "verifier": verifier and {"path": verifier.public_name, "fingerprint": verifier.fingerprint},
+        "truncated": outcome.answers.truncated,
+        "unknown_tokens": outcome.answers.unknown,
+        "versions": versions(),
+        "hardware": hardware(),
+    }
+
+
+def _lineage(weights: Path) -> list[dict[str, Any]]:
+    """The fine-tuning runs that these weights came through, oldest first."""
+    if weights.name != "model" or not (weights.parent / RESULT).is_file():
+        return []
+    parent = read_result(weights.parent)
+    step = parent.model_dump(include={"id", "model", "task", "method"})
+    cost = {"fit_seconds": parent.cost["fit_seconds"], "fit_flops": parent.cost["fit_flops"]}
+    return [*parent.provenance["model"]["lineage"], step | cost]

@@ -1,0 +1,81 @@
+"""Puts items to many predictors at once, and chooses among a method's candidates on dev."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bench.backbones.verifier import Verifier
+from bench.cost import Cost
+from bench.methods.base import Fit, Predictor, Workbench
+from bench.methods.sitting import Answers, Sitting
+from bench.tasks.items import Item
+
+
+@dataclass(frozen=True)
+class Choice:
+    predictor: Predictor
+    cost: Cost  # of fitting and of the search
+    details: dict[str, Any]
+
+
+def ask_all(
+    bench: Workbench, items: Sequence[Item], groups: Sequence[Sequence[Predictor]], label: str, generating: bool = False
+) -> list[list[Answers]]:
+    """A group is one method's candidates. Its preparation is part of each answer's shared cost."""
+    hidden = [item.hidden() for item in items]
+    prepared = [group[0].prepare(hidden) for group in groups]
+    grids = [grid for group in groups if (grid := [one.edit for one in group if one.edit])]
+    sitting = Sitting(bench.settings, lambda: bench.backbone, hidden, grids, generating, label)
+    return [
+        [replace(answers, shared=answers.shared + cost) for answers in (one.predict(sitting) for one in group)]
+        for group, cost in zip(groups, prepared, strict=True)
+    ]
+
+
+def right(items: Sequence[Item], answers: Answers) -> np.ndarray:
+    return np.array([item.gold == predicted for item, predicted in zip(items, answers.predicted, strict=True)])
+
+
+def choose(bench: Workbench, fits: Sequence[Fit], verifier: Verifier | None) -> list[Choice]:
+    searches = [fit.candidates for fit in fits if len(fit.candidates) > 1]
+    results = iter(ask_all(bench, bench.dev, searches, "Searching on dev"))
+    return [
+        _best(bench, fit, next(results), verifier)
+        if len(fit.candidates) > 1
+        else Choice(fit.candidates[0], fit.cost, fit.details)
+        for fit in fits
+    ]
+
+
+def _best(bench: Workbench, fit: Fit, results: Sequence[Answers], verifier: Verifier | None) -> Choice:
+    """By accuracy, then SER, then FC, then the smaller |α|."""
+    dev = bench.dev
+    critical = np.array([item.safety_critical for item in dev])
+    grid: list[dict[str, Any]] = []
+    for candidate, answers in zip(fit.candidates, results, strict=True):
+        correct = right(dev, answers)
+        setting = {key: value for key, value in candidate.selected.items() if key != "edge"}
+        ser = float((~correct[critical]).mean()) if critical.any() else None
+        grid.append(setting | {"accuracy": float(correct.mean()), "ser": ser, "fc": None})
+    ranks = [(-cell["accuracy"], cell["ser"] or 0) for cell in grid]
+    tied = [index for index, rank in enumerate(ranks) if rank == min(ranks)]
+    support = dict.fromkeys(tied, 0)
+    if verifier:
+        # Only the items on which the tied cells disagree can part them.
+        disputed = [row for row in range(len(dev)) if len({results[index].predicted[row] for index in tied}) > 1]
+        for index in tied:
+            support[index] = verifier.supports([(dev[row], results[index].predicted[row]) for row in disputed]).count(
+                True
+            )
+        for cell, answers in zip(grid, results, strict=True) if bench.settings.steering.grid_fc else ():
+            judged = [
+                one for one in verifier.supports(list(zip(dev, answers.predicted, strict=True))) if one is not None
+            ]
+            cell["fc"] = sum(judged) / len(judged) if judged else None
+    winner = min(tied, key=lambda index: (-support[index], abs(grid[index].get("alpha", 0))))
+    search = sum((answers.own for answers in results), results[0].shared)
+    key = "grid" if "alpha" in grid[0] else "search"
+    details = fit.details | {key: grid, "dev_accuracy": grid[winner]["accuracy"]}
+    return Choice(fit.candidates[winner], fit.cost + search, details)

@@ -1,0 +1,5 @@
+name: few-shot
+module: bench.methods.prompting
+about: Answered examples in the prompt, drawn from train by the seed.
+kind: baseline
+options: {shots: 5}

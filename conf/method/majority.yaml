@@ -1,0 +1,4 @@
+name: majority
+module: bench.methods.majority
+about: Always the commonest training label.
+kind: baseline

@@ -1,0 +1,5 @@
+name: medassess-global
+module: bench.methods.steering.medassess
+about: One vector from all items.
+kind: control
+options: {vectors: pooled}

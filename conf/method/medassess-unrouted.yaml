@@ -1,0 +1,5 @@
+name: medassess-unrouted
+module: bench.methods.steering.medassess
+about: The mean of the categories' vectors.
+kind: control
+options: {vectors: averaged}

@@ -1,0 +1,4 @@
+name: probe
+module: bench.methods.probe
+about: A linear classifier on the answer position's activations.
+kind: baseline

@@ -1,0 +1,5 @@
+name: shuffled-labels
+module: bench.methods.steering.medassess
+about: The medassess vectors, fitted on permuted labels.
+kind: control
+options: {vectors: routed, shuffle: true}
