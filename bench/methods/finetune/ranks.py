@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from bench.errors import UserError
+from bench.files import write_text
 
 if TYPE_CHECKING:
     from bench.methods.finetune.train import Training
@@ -45,8 +46,6 @@ def launch(training: "Training") -> None:
         "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
-    if not torch.cuda.is_available():
-        environment["DS_ACCELERATOR"] = "cpu"
     mistake = training.folder.path / _MISTAKE
     mistake.unlink(missing_ok=True)
     with ExitStack() as stack:
@@ -85,8 +84,6 @@ def _exit_with_parent() -> None:
 
 
 def _main(folder: Path) -> None:
-    from bench.files import write_text
-
     training = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

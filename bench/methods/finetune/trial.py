@@ -2,6 +2,8 @@
 
 import gc
 import shutil
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,7 +64,8 @@ def run_trial(job: tuple[Sweep, Trial]) -> None:
     folder.path.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.path / "trial.lock"):  # a Slurm job can outlive the command that submitted it
         if not folder.outcome.exists():
-            outcome = _run(sweep, trial, folder)
+            with redirect_stdout(sys.stderr):  # saving a model imports DeepSpeed, which logs there
+                outcome = _run(sweep, trial, folder)
             _report(sweep, outcome)
             write(folder.outcome, outcome)
         for epoch in trial.epochs:

@@ -1,0 +1,62 @@
+"""DeepSpeed on two CPU ranks equals one process. The ranks train and save; this process reloads."""
+
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+
+import psutil
+import pytest
+from safetensors.torch import load_file
+
+from tests.finetune.helpers import ONE_TRIAL, SGD, assert_same, fit, fit_command, weights_of
+
+pytestmark = pytest.mark.skipif(not find_spec("deepspeed"), reason="DeepSpeed is not installed")
+
+# Steps of 6 and 1 rows, in several passes each: the ranks get unequal shares, and one gets none.
+KEYS = (*ONE_TRIAL, *SGD, "train.lr=0.02", "train.epochs=2", "limit=7", "train.batch_size=6")
+KEYS += ("train.micro_batch_tokens=150",)
+
+
+@pytest.fixture(autouse=True)
+def _no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+def assert_like_one_process(make, architecture, keys, sharded):
+    settings = make(architecture, *keys, "engine=single")
+    [single] = fit(settings)
+    [[ours], [theirs]] = (one.details["loss_curves"].values() for one in (sharded, single))
+    assert [loss for _, loss in ours] == pytest.approx([loss for _, loss in theirs], abs=1e-4)
+    assert sharded.details["grid"] == single.details["grid"]
+    assert sharded.cost.flops == pytest.approx(single.cost.flops)
+    assert_same(weights_of(sharded), weights_of(single), atol=1e-5)
+    start = load_file(f"{settings.model.path}/model.safetensors")
+    assert max((values - start[name]).abs().max() for name, values in weights_of(single).items()) > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("engine", "architecture", "key"),
+    [("zero2", "smollm", "method=full"), ("zero3-offload", "mistral", "method=lora")],
+)
+def test_two_ranks_equal_one_process(make, capfd, engine, architecture, key):
+    [sharded] = fit(make(architecture, *KEYS, key, f"engine={engine}", "engine.processes=2"))
+    assert capfd.readouterr().out == ""
+    assert sharded.details["engine"] == f"{engine} x2"
+    assert_like_one_process(make, architecture, (*KEYS, key), sharded)
+
+
+def test_zero3_ranks_die_with_a_killed_command_and_resume(make):
+    keys = (*KEYS, "train.epochs=4", "train.max_grad_norm=1", "train.save_seconds=0", "train.schedule=linear")
+    settings = make("smollm", *keys, "engine=zero3", "engine.processes=2")
+    with subprocess.Popen([sys.executable, "-c", fit_command(settings)]) as process:
+        while not list(settings.out.glob(".work/*/*/resume/*/progress.json")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        ranks = psutil.Process(process.pid).children()
+        process.kill()
+    assert len(ranks) == 2
+    _, left = psutil.wait_procs(ranks, timeout=2)
+    assert all(rank.status() == psutil.STATUS_ZOMBIE for rank in left)
+    assert not list(settings.out.glob(".work/*/*/trained.json"))
+    assert_like_one_process(make, "smollm", keys, fit(settings)[0])
