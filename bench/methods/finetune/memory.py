@@ -28,7 +28,8 @@ CHARS_PER_TOKEN, TEMPLATE_TOKENS, ANSWER_TOKENS = 4, 24, 3
 RUNTIME = GIB * 5 // 8  # one Python process with torch and the trainers imported
 USABLE = 0.9  # the rest is for the system, or for CUDA's context and its allocator's gaps
 _ZERO3_GROUP = 10**9  # DeepSpeed's default for the weights that it keeps gathered, and updates at once
-_MICRO_BATCHES = {"cpu": (1024, 512, 256), "gpu": (16384, 8192, 4096, 2048, 1024)}
+# Small micro-batches waste less on padding, but ZeRO's ranks exchange weights or gradients for each one.
+_CPU_TOKENS, _GPU_TOKENS, _ZERO_TOKENS = (1024, 512, 256), (2048, 1024), (8192, 4096, 2048, 1024)
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Demand:
     token_bytes: int  # that one block keeps of one token for the backward pass
     pair_bytes: int  # the same for a pair of tokens, where attention is not fused
     biased_attention: bool  # T5 learns a bias for each pair, which no fused kernel spares
+    decoder: bool
     data: Workload
     mean_tokens: int
     max_tokens: int
@@ -90,7 +92,15 @@ def _linear_sizes(module: nn.Module) -> list[tuple[int, int]]:
     return [(one.nx, one.nf) if isinstance(one, Conv1D) else (one.in_features, one.out_features) for one in layers]
 
 
-def _kept_per_token(block: nn.Module, width: int, value_bytes: int) -> int:
+def _dropouts(model: nn.Module) -> int:
+    """Some architectures keep a rate and call the function themselves."""
+    rates = (
+        module.p if isinstance(module, nn.Dropout) else getattr(module, "dropout", 0) for module in model.modules()
+    )
+    return sum(isinstance(rate, float) and rate > 0 for rate in rates)
+
+
+def kept_per_token(block: nn.Module, width: int, value_bytes: int) -> int:
     """The bytes that autograd saves of one token in one block, attention's weights apart."""
     sizes, modules = _linear_sizes(block), list(block.modules())
     inner = max(inputs for inputs, _ in sizes)
@@ -99,7 +109,7 @@ def _kept_per_token(block: nn.Module, width: int, value_bytes: int) -> int:
     values += sum(outputs for _, outputs in sizes) - (1 + gated) * inner - 2 * width  # queries, keys and values
     # An activation keeps its input, the one written in Python keeps four tensors, and a gate keeps both factors.
     values += inner * ((4 if any(isinstance(module, NewGELUActivation) for module in modules) else 1) + 2 * gated)
-    values += width * sum(isinstance(module, nn.Dropout) and module.p > 0 for module in modules)
+    values += width * _dropouts(block)
     # Norms work in float32. LayerNorm is one operation, and the RMS norms are two.
     norms = [module for module in modules if getattr(getattr(module, "weight", None), "ndim", 0) == 1]
     return value_bytes * values + sum(width * (4 if isinstance(norm, nn.LayerNorm) else 8) for norm in norms)
@@ -115,14 +125,13 @@ def demand(settings: Settings, method: MethodSettings) -> Demand:
         min(context, chars // CHARS_PER_TOKEN + TEMPLATE_TOKENS) for chars in (data.mean_chars, data.max_chars)
     )
     blocks, width = model.get_submodule(layout.prompt_blocks or layout.blocks), config.hidden_size
-    token_bytes = _kept_per_token(blocks[-1], width, value_bytes)
+    token_bytes = kept_per_token(blocks[-1], width, value_bytes)
     if layout.prompt_blocks:
         # A decoder block holds each prompt token's key and value with their inputs, and the answer's few tokens.
-        answer = _kept_per_token(model.get_submodule(layout.blocks)[-1], width, value_bytes)
+        answer = kept_per_token(model.get_submodule(layout.blocks)[-1], width, value_bytes)
         token_bytes += 4 * width * value_bytes + answer * ANSWER_TOKENS // mean
     # Dropout adds a mask and a second copy to attention's weights. Outside decoders they are in float32.
-    dropout = any(isinstance(module, nn.Dropout) and module.p > 0 for module in model.modules())
-    pair_bytes = (3 if dropout else 1) * (value_bytes if layout.family == "decoder" else 4)
+    pair_bytes = (3 if _dropouts(model) else 1) * (value_bytes if layout.family == "decoder" else 4)
     sizes = [weight.numel() for weight in model.parameters()]
     multiplied = sum(inputs * outputs for inputs, outputs in _linear_sizes(model))
     flops = forward_flops(model, mean, ANSWER_TOKENS)
@@ -141,6 +150,7 @@ def demand(settings: Settings, method: MethodSettings) -> Demand:
         token_bytes=token_bytes,
         pair_bytes=pair_bytes * config.num_attention_heads,
         biased_attention=hasattr(config, "relative_attention_num_buckets"),
+        decoder=layout.family == "decoder",
         data=data,
         mean_tokens=mean,
         max_tokens=longest,
@@ -149,11 +159,14 @@ def demand(settings: Settings, method: MethodSettings) -> Demand:
     )
 
 
-def activations(need: Demand, processes: int, micro_batch_tokens: int, checkpointing: bool, gpu: bool) -> int:
-    """The bytes that one rank keeps between the forward and backward pass of its largest micro-batch."""
+def _step_tokens(need: Demand, processes: int, packed: bool) -> int:
+    """One rank's share of the step that holds the longest row, to which the others are padded unless packed."""
     rows = -(-min(need.batch_size, need.data.train) // processes)
-    # A row is never split, and a batch's rows are padded to its longest, which is about twice the mean.
-    tokens = max(need.max_tokens, min(micro_batch_tokens, rows * min(need.max_tokens, 2 * need.mean_tokens)))
+    return need.max_tokens + (rows - 1) * (need.mean_tokens if packed else need.max_tokens)
+
+
+def _activations(need: Demand, tokens: int, checkpointing: bool, gpu: bool) -> int:
+    """The bytes that are kept between the forward and the backward pass of a micro-batch."""
     pair_bytes = need.pair_bytes if need.biased_attention or not gpu else 0
     block = tokens * (need.token_bytes + pair_bytes * need.max_tokens)
     # The backward pass works on one block's gradients at a time. Checkpointing keeps only each block's input.
@@ -162,14 +175,17 @@ def activations(need: Demand, processes: int, micro_batch_tokens: int, checkpoin
 
 def footprint(need: Demand, engine: str, processes: int, tokens: int, checkpointing: bool, gpu: bool) -> Footprint:
     everything, trained, value = need.parameters, need.trained, need.value_bytes
-    working = activations(need, processes, tokens, checkpointing, gpu)
+    step = _step_tokens(need, processes, packed=need.decoder and engine == "single" and not gpu)
+    kept = _activations(need, max(need.max_tokens, min(tokens, step)), checkpointing, gpu)  # a row is never split
     # The largest weight's gradient exists twice while it is added up, and a tied head's once more.
-    working += 0 if need.frozen else (4 + value) * need.largest
+    working = kept + (0 if need.frozen else (4 + value) * need.largest)
     updating = (4 + need.state_bytes) * trained  # float32 gradients, and the optimiser's moments
     if engine == "single":
         # Autocast copies each weight, though on a GPU checkpointing drops the copies of frozen ones.
         copies = 0 if value == 4 or (gpu and need.frozen and checkpointing) else value * need.multiplied
-        device, offloaded = 4 * everything + updating + copies + working, 0
+        # In a step of one micro-batch, the gradients take the activations' place as the backward pass frees them.
+        reused = min(4 * trained, kept) if step <= tokens else 0
+        device, offloaded = 4 * everything + updating + copies + working - reused, 0
     elif engine == "zero2":
         # Each rank holds the whole model, and a share of the masters, their update and the gradients as they arrive.
         device, offloaded = value * everything + ((4 + value) * trained + updating) // processes + working, 0
@@ -215,8 +231,9 @@ def _engines(settings: Settings, node: Node) -> list[tuple[str, int]]:
 
 def _candidates(settings: Settings, need: Demand, node: Node) -> Iterator[tuple[Resources, Footprint]]:
     train, gpu = settings.train, node.gpus > 0
-    sizes = (train.micro_batch_tokens,) if train.micro_batch_tokens else _MICRO_BATCHES["gpu" if gpu else "cpu"]
     for engine, processes in _engines(settings, node):
+        usual = _CPU_TOKENS if not gpu else _GPU_TOKENS if engine == "single" else _ZERO_TOKENS
+        sizes = (train.micro_batch_tokens,) if train.micro_batch_tokens else usual
         for checkpointing in (False, True) if train.checkpointing is None else (train.checkpointing,):
             for tokens in sizes:
                 size = footprint(need, engine, processes, tokens, checkpointing, gpu)
