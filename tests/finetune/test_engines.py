@@ -9,6 +9,7 @@ import psutil
 import pytest
 from safetensors.torch import load_file
 
+from tests import tiny
 from tests.finetune.helpers import ONE_TRIAL, SGD, assert_same, fit, fit_command, weights_of
 
 pytestmark = pytest.mark.skipif(not find_spec("deepspeed"), reason="DeepSpeed is not installed")
@@ -36,14 +37,15 @@ def assert_like_one_process(make, architecture, keys, sharded):
 
 
 @pytest.mark.parametrize(
-    ("engine", "architecture", "key"),
-    [("zero2", "smollm", "method=full"), ("zero3-offload", "mistral", "method=lora")],
+    ("engine", "architecture", "method", "config"),
+    [("zero2", "mistral", "full", {}), ("zero3-offload", "flan-t5", "lora", {"dropout_rate": 0.0})],
 )
-def test_two_ranks_equal_one_process(make, capfd, engine, architecture, key):
-    [sharded] = fit(make(architecture, *KEYS, key, f"engine={engine}", "engine.processes=2"))
+def test_two_ranks_equal_one_process(make, capfd, tmp_path, engine, architecture, method, config):
+    keys = (*KEYS, f"method={method}", f"model={tiny.build(architecture, tmp_path / 'model', **config)}")
+    [sharded] = fit(make(architecture, *keys, f"engine={engine}", "engine.processes=2"))
     assert capfd.readouterr().out == ""
     assert sharded.details["engine"] == f"{engine} x2"
-    assert_like_one_process(make, architecture, (*KEYS, key), sharded)
+    assert_like_one_process(make, architecture, keys, sharded)
 
 
 def test_zero3_ranks_die_with_a_killed_command_and_resume(make):

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from os.path import commonprefix
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -22,10 +20,7 @@ _ATTENTION = "tunesteer_packed"
 class Pack:
     lengths: list[int]  # of the shared opening, and then of the rest of each example
     supervised: Tensor  # the positions whose next token is a label
-
-    @cached_property
-    def masks(self) -> dict[tuple, Tensor]:
-        return {}
+    masks: dict[tuple, Tensor] = field(default_factory=dict)  # made once, for all blocks
 
     def mask(self, queries: int, keys: int, window: int | None, groups: int, dtype: torch.dtype) -> Tensor:
         """The causal mask of the last `queries` of `keys` tokens, once for each head that shares those keys."""
@@ -41,8 +36,8 @@ def _opening(rows: Rows) -> int:
     """How many tokens all rows start with, short of the first that predicts a label."""
     if len(rows) == 1:
         return 0
-    unlabelled = min(next(at for at, label in enumerate(row.labels) if label != IGNORED) for row in rows)
-    return min(len(commonprefix([row.input_ids for row in rows])), unlabelled - 1)
+    shared = min(next(at for at, label in enumerate(row.labels) if label != IGNORED) for row in rows) - 1
+    return next((at for at in range(shared) if len({row.input_ids[at] for row in rows}) > 1), shared)
 
 
 def packed_size(rows: Rows, share: bool) -> int:

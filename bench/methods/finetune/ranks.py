@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -92,6 +93,7 @@ def _main(folder: Path) -> None:
 
     from bench.methods.finetune.train import train
 
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # in each of ZeRO-3's passes
     # DeepSpeed would compile a shared-memory transport for CPUs on first use. gloo needs no compiler.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     if torch.cuda.is_available():

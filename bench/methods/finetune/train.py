@@ -106,8 +106,13 @@ def _epoch_flops(model: Any, training: Training) -> float:
 def build_trainer(training: Training, model: Any = None) -> Any:
     """A trainer for the trial, on `model` (in float32) if one is given and otherwise on the settings' model."""
     source = training.settings.model
-    trainer_class, make_arguments = trainers.classes(layout_of((model and model.config) or load_config(source)).family)
-    arguments = _arguments(training, make_arguments)  # first, so that ZeRO-3 shards the weights as they load
+    family = layout_of(load_config(source) if model is None else model.config).family
+    trainer_class, make_arguments = trainers.classes(family)
+    # Once ZeRO-3's arguments exist, weights are sharded as they load. Large decoders need that. Flan-T5 must not have
+    # it: transformers would compare its empty head with its empty embedding, find them equal, and tie them.
+    if model is None and family != "decoder":
+        model = load_model(source, torch.float32)
+    arguments = _arguments(training, make_arguments)
     if model is None:
         model = load_model(source, torch.float32)
     model.reset_kernels()  # or switching to training fetches kernels, which are code, from the Hub
