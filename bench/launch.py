@@ -217,7 +217,7 @@ def _raise_failures(ids: list[str], folder: Path) -> None:
                     f"or lost its node. See {paths.stdout}, then run the same command to resume."
                 )
             )
-        elif outcome == "error" and "timed-out too many times" in value:
+        elif outcome == "error" and "timed-out too many times" in str(value):
             failures.append(
                 UserError(
                     f"Slurm job {job} used up its time and its requeues. "

@@ -313,4 +313,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit("The GPU check takes no arguments." if sys.argv[1:] else main())

@@ -36,7 +36,7 @@ GRID = [
     }
     for layer in (3, 5)
     for alpha in (1.0, -1.0)
-]
+] + [{"layer": None, "alpha": 0.0, "accuracy": 0.125, "ser": None, "fc": None}]
 
 
 def report(out):
@@ -116,9 +116,9 @@ def test_only_the_seeds_of_one_setting_are_averaged(runs):
 
 
 def test_a_grid_is_one_line_for_each_layer_and_leaves_out_undefined_scores(runs):
-    assert [row["alpha"] for row in runs[0].history] == [-1, 1]
-    assert [row["accuracy/layer_5"] for row in runs[0].history] == pytest.approx([0.49, 0.51])
-    assert [row.get("fc/layer_3") for row in runs[0].history] == [None, 0.5]
+    assert [row["alpha"] for row in runs[0].history] == [-1, 0, 1]
+    assert [row["accuracy/layer_5"] for row in runs[0].history] == pytest.approx([0.49, 0.125, 0.51])
+    assert [row.get("fc/layer_3") for row in runs[0].history] == [None, None, 0.5]
 
 
 def test_no_item_text_is_in_any_file(home):

@@ -68,11 +68,12 @@ def log_grid(
     """`grid` has a row of dev scores for each layer and α."""
     # wandb draws one line for each key, so each layer gets keys of its own, and each α a row.
     rows: dict[float, dict] = {}
+    layers = {cell["layer"] for cell in grid} - {None}
     for cell in grid:
-        scores = {f"{key}/layer_{cell['layer']}": cell.get(key) for key in ("accuracy", "ser", "fc")}
+        own = layers if cell["layer"] is None else [cell["layer"]]  # the unsteered cell lies on every line
+        scores = {f"{key}/layer_{layer}": cell.get(key) for key in ("accuracy", "ser", "fc") for layer in own}
         rows.setdefault(cell["alpha"], {"alpha": cell["alpha"]}).update(scores)
-    ordered = [rows[alpha] for alpha in sorted(rows, key=lambda alpha: alpha or 0)]
-    _log(wandb, out, GRID, group, run_id, config, ordered, summary)
+    _log(wandb, out, GRID, group, run_id, config, [rows[alpha] for alpha in sorted(rows)], summary)
 
 
 def _log(

@@ -214,6 +214,7 @@ def _engines(settings: Settings, node: Node) -> list[tuple[str, int]]:
             "Lower engine.processes, or on Slurm raise launcher.gpus."
         )
     processes = asked or node.gpus or 2
+    engines: list[tuple[str, int]]
     if name != "auto":
         engines = [(name, 1 if name == "single" else processes)]
     else:
@@ -237,7 +238,8 @@ def _candidates(settings: Settings, need: Demand, node: Node) -> Iterator[tuple[
         for checkpointing in (False, True) if train.checkpointing is None else (train.checkpointing,):
             for tokens in sizes:
                 size = footprint(need, engine, processes, tokens, checkpointing, gpu)
-                yield Resources(engine, processes, tokens, checkpointing, size.card * processes or size.host), size
+                resident = size.host - (0 if engine == "single" else RUNTIME)  # less the process that waits for ranks
+                yield Resources(engine, processes, tokens, checkpointing, size.card * processes or resident), size
 
 
 def best(settings: Settings, need: Demand, node: Node) -> tuple[Resources, Footprint]:

@@ -160,13 +160,13 @@ def _larger_nodes(settings: Settings, need: Demand) -> list[str]:
             if any(size.card <= USABLE * card * GIB for size in sizes):
                 ways.append(f"{gpus} × {card} GiB")
                 break
-    install = "" if find_spec("deepspeed") else " (several need `pip install deepspeed`)"
+    install = "" if find_spec("deepspeed") else " (this, and using several GPUs, needs `pip install deepspeed`)"
     keys = " (launcher.gpus, launcher.gpu_memory_gib)" if settings.launcher.name == "slurm" else ""
     offload = memory.footprint(need, "zero3-offload", 1, 1024, True, True)
     return [
-        *([f"GPUs: {', or '.join(ways)}{keys}{install}"] if ways else []),
+        *([f"GPUs: {', or '.join(ways)}{keys}"] if ways else []),
         f"engine=zero3-offload, on one GPU of {_gib(offload.card / USABLE)} with {_gib(offload.host / USABLE)} of "
-        "main memory",
+        f"main memory{install}",
     ]
 
 
