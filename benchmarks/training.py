@@ -1,12 +1,19 @@
-"""Full fine-tuning beside stock SFTTrainer: the same model, rows, optimiser and precision, with float32 weights."""
+"""Full fine-tuning beside stock SFTTrainer: the same model, rows, optimiser and precision, with float32 weights.
 
+Every step trains on the same 16 items, so a later step's loss shows whether the updates before it were the same.
+The grid's row is projected from a few steps. To train it in full, which takes about a quarter of an hour on two cores:
+
+    python -m benchmarks.training [data_dir]
+"""
+
+import gc
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,53 +24,64 @@ from trl import SFTConfig, SFTTrainer
 
 from bench.backbones.codec import Codec, Example
 from bench.backbones.loading import load_config, load_model, load_tokenizer, resolve_dtype
+from bench.cost import clock
 from bench.methods.finetune import memory, weights
 from bench.methods.finetune.grid import Trial
 from bench.methods.finetune.outcomes import TrialFolder
-from bench.methods.finetune.train import Training, build_trainer, train
+from bench.methods.finetune.train import Training, train
 from bench.settings.compose import compose
 from bench.settings.schema import Settings
 from bench.tasks.loading import load_task
-from benchmarks.table import Row
+from benchmarks.table import Row, markdown
 
 _RATE, _BATCH, _GRID = 1e-5, 16, (3, 5, 10, 20)
-_GRID_ITEMS = 2  # the peer's 38 epochs must fit in a few minutes
-_TOLERANCE = 0.02  # of a loss: bfloat16 rounds differently in each way of batching
-_MICRO_BATCH = 2
+_MICRO_BATCHES = (1, 2, 4)  # the peer gets whichever is fastest
+_COMPARED_STEPS = 3
+_TOLERANCE = 0.05  # of the first loss. In bfloat16 the peer's own micro-batch sizes differ by a few per cent.
 
 
 @dataclass
-class _Steps(TrainerCallback):
-    """The time and the loss of each optimiser step."""
+class _Run(TrainerCallback):
+    """The time and loss of each optimiser step, and the time from loading the model to having saved it."""
 
     seconds: list[float] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
+    whole: float = 0.0
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self.start = time.perf_counter()
+        self.start = clock()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.seconds.append(clock() - self.start)
 
     def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
         if "loss" in logs:
             self.losses.append(logs["loss"])
-            self.seconds.append(time.perf_counter() - self.start)
+
+    def extended(self, steps: int) -> float:
+        """How long the run would have taken with this many steps. The first step also warms up, and counts once."""
+        return self.whole + (steps - len(self.seconds)) * fmean(self.seconds[1:])
 
 
-def rows(data_dir: Path | None, model: str = "smollm2-135m") -> list[Row]:
+def rows(data_dir: Path | None, model: str = "smollm2-135m", *, whole_grid: bool = False) -> list[Row]:
     constants.HF_HUB_DISABLE_TELEMETRY = True  # the stock trainer would report its use
     data = ["task=medqa", f"data_dir={data_dir}"] if data_dir else ["task=starter", "open_book=true"]
     [settings] = compose("finetune", [f"model={model}", *data, "engine=single", "train.warmup_epochs=0"])
     codec = Codec(load_tokenizer(settings.model), load_config(settings.model), settings)
     examples = [codec.example(item) for item in load_task(settings).train[:_BATCH]]
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        return [*_steps(settings, examples, Path(folder)), _grid(settings, examples, Path(folder))]
 
+    with redirect_stdout(sys.stderr):
+        default = _stock(settings, examples, 1, per_device_train_batch_size=_BATCH)
+        candidates = {size: _tuned(settings, examples, _GRID[0], size) for size in _MICRO_BATCHES}
+        size, tuned = min(candidates.items(), key=lambda pair: sum(pair[1].seconds))
+        ours = _ours(settings, examples, codec.pad_id, _GRID if whole_grid else (1, 2, 3, 4))
+        if whole_grid:
+            separate = tuned.whole + sum(_tuned(settings, examples, epochs, size).whole for epochs in _GRID[1:])
+        else:
+            separate = sum(tuned.extended(epochs) for epochs in _GRID)
 
-def _steps(settings: Settings, examples: list[Example], folder: Path) -> list[Row]:
-    """Every step has the same items, so the second step's loss shows whether the first update was the same."""
-    default = _run(_stock(settings, examples, 1, folder, per_device_train_batch_size=_BATCH))
-    tuned = _run(_tuned(settings, examples, 2, folder))
-    ours = _run(build_trainer(_training(settings, examples, (2,), folder)))
     work = f"{settings.task.name}, {sum(len(row.input_ids) for row in examples):,} tokens a step"
+    grid = "trained in full" if whole_grid else "projected from the steps above"
     return [
         Row(
             "Fine-tuning, the first step",
@@ -74,99 +92,84 @@ def _steps(settings: Settings, examples: list[Example], folder: Path) -> list[Ro
             f"{work}; {_agreement(ours.losses, default.losses)}",
         ),
         Row(
-            "Fine-tuning, two steps",
-            f"SFTTrainer tuned: length grouping, micro-batches of {_MICRO_BATCH}, eager attention, no checkpointing",
-            sum(ours.seconds),
-            sum(tuned.seconds),
+            f"Fine-tuning, {_COMPARED_STEPS} steps",
+            f"SFTTrainer tuned: length grouping, micro-batches of {size}, no checkpointing, the faster attention",
+            sum(ours.seconds[:_COMPARED_STEPS]),
+            sum(tuned.seconds[:_COMPARED_STEPS]),
             2,
             f"{work}; {_agreement(ours.losses, tuned.losses)}",
+        ),
+        Row(
+            "The 3/5/10/20-epoch grid",
+            "four runs of SFTTrainer tuned",
+            ours.extended(_GRID[-1]),
+            separate,
+            3.5,
+            f"{grid}; one step an epoch, with loading and four saved models; no dev scoring on either side",
         ),
     ]
 
 
-def _grid(settings: Settings, examples: list[Example], folder: Path) -> Row:
-    """From loading the model to a saved folder for each epoch count. Neither side scores dev."""
-    few = sorted(examples, key=lambda row: len(row.input_ids))[:_GRID_ITEMS]
-    start = time.perf_counter()
-    for epochs in _GRID:
-        trainer = _tuned(settings, few, epochs, folder)
-        theirs = _run(trainer)
-        trainer.save_model(str(folder / f"stock-{epochs}"))
-        del trainer
-    middle = time.perf_counter()
-    training = _training(settings, few, _GRID, folder)
-    losses = train(training).losses
-    for epochs in _GRID:
-        weights.assemble(training.folder.snapshot(epochs), settings.model, None, training.folder.model(epochs))
-    seconds = time.perf_counter() - middle
-    tokens = sum(len(row.input_ids) for row in few)
-    # Later losses are near zero on so few items, where a ratio says nothing.
-    note = f"one step of {tokens} tokens an epoch, loading and saving included; {_agreement(losses[:3], theirs.losses)}"
-    return Row("The 3/5/10/20-epoch grid", "four runs of SFTTrainer tuned", seconds, middle - start, 3.5, note)
+def _ours(settings: Settings, examples: list[Example], pad_id: int, epochs: tuple[int, ...]) -> _Run:
+    chosen, run = memory.choose(settings, settings.methods[-1]), _Run()
+    sizes = (chosen.engine, chosen.processes, chosen.micro_batch_tokens, chosen.checkpointing)
+    gc.collect()
+    with tempfile.TemporaryDirectory() as path:
+        folder, start = TrialFolder(Path(path)), clock()
+        train(Training(settings, Trial(_RATE, 0, epochs), None, examples, pad_id, folder, *sizes), callbacks=[run])
+        for epoch in epochs:
+            weights.assemble(folder.snapshot(epoch), settings.model, None, folder.model(epoch))
+        run.whole = clock() - start
+    return run
 
 
-def _training(settings: Settings, examples: list[Example], epochs: tuple[int, ...], folder: Path) -> Training:
-    chosen = memory.choose(settings, settings.methods[-1])
-    trial = Trial(_RATE, 0, epochs)
-    return Training(
-        settings,
-        trial,
-        None,
-        examples,
-        0,
-        TrialFolder(folder / trial.name),
-        "single",
-        1,
-        chosen.micro_batch_tokens,
-        chosen.checkpointing,
-    )
-
-
-def _stock(settings: Settings, examples: list[Example], epochs: int, folder: Path, **options: Any) -> SFTTrainer:
-    arguments = SFTConfig(
-        output_dir=str(folder / "stock"),
-        learning_rate=_RATE,
-        lr_scheduler_type="constant",
-        num_train_epochs=epochs,
-        bf16=resolve_dtype(settings.dtype) == torch.bfloat16,
-        use_cpu=not torch.cuda.is_available(),
-        logging_steps=1,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        **options,
-    )
-    data = Dataset.from_list([{"input_ids": row.input_ids, "labels": row.labels} for row in examples])
-    model, tokenizer = load_model(settings.model, torch.float32), load_tokenizer(settings.model)
-    return SFTTrainer(model, arguments, train_dataset=data, processing_class=tokenizer)
-
-
-def _tuned(settings: Settings, examples: list[Example], epochs: int, folder: Path) -> SFTTrainer:
-    trainer = _stock(
+def _tuned(settings: Settings, examples: list[Example], epochs: int, size: int) -> _Run:
+    return _stock(
         settings,
         examples,
         epochs,
-        folder,
-        per_device_train_batch_size=_MICRO_BATCH,
-        gradient_accumulation_steps=_BATCH // _MICRO_BATCH,
+        attention="sdpa" if torch.cuda.is_available() else "eager",  # SDPA's backward pass is slow on CPUs
+        per_device_train_batch_size=size,
+        gradient_accumulation_steps=_BATCH // size,
         train_sampling_strategy="group_by_length",
         activation_checkpointing=False,
     )
-    if not torch.cuda.is_available():
-        trainer.model.set_attn_implementation("eager")  # SDPA's backward pass is slow on CPUs
-    return trainer
 
 
-def _run(trainer: Any) -> _Steps:
-    steps = _Steps()
-    trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(steps)
-    trainer.train()
-    return steps
+def _stock(settings: Settings, examples: list[Example], epochs: int, attention: str = "sdpa", **options: Any) -> _Run:
+    data = Dataset.from_list([{"input_ids": row.input_ids, "labels": row.labels} for row in examples])
+    gc.collect()
+    with tempfile.TemporaryDirectory() as folder:
+        run, start = _Run(), clock()
+        arguments = SFTConfig(
+            output_dir=folder,
+            learning_rate=_RATE,
+            lr_scheduler_type="constant",
+            num_train_epochs=epochs,
+            bf16=resolve_dtype(settings.dtype) == torch.bfloat16,
+            use_cpu=not torch.cuda.is_available(),
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            **options,
+        )
+        model, tokenizer = load_model(settings.model, torch.float32), load_tokenizer(settings.model)
+        model.set_attn_implementation(attention)
+        trainer = SFTTrainer(model, arguments, train_dataset=data, processing_class=tokenizer, callbacks=[run])
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+        trainer.save_model(folder)
+        run.whole = clock() - start
+    return run
 
 
 def _agreement(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    gap = max(abs(one / other - 1) for one, other in zip(ours, theirs, strict=False))
+    gap = max(abs(one - other) for one, other in zip(ours, theirs, strict=False)) / theirs[0]
     if not gap <= _TOLERANCE:
         raise RuntimeError(f"The losses differ, so the times cannot be compared: {ours} against {theirs}.")
-    return f"losses within {gap:.2%}"
+    return f"losses within {gap:.1%}"
+
+
+if __name__ == "__main__":
+    print(markdown(rows(Path(sys.argv[1]) if sys.argv[1:] else None, whole_grid=True)))

@@ -49,10 +49,10 @@ def test_two_ranks_equal_one_process(make, capfd, tmp_path, engine, architecture
 
 
 def test_zero3_ranks_die_with_a_killed_command_and_resume(make):
-    keys = (*KEYS, "train.epochs=4", "train.max_grad_norm=1", "train.save_seconds=0", "train.schedule=linear")
+    keys = (*KEYS, "train.epochs=[1,4]", "train.max_grad_norm=1", "train.save_seconds=0", "train.schedule=linear")
     settings = make("smollm", *keys, "engine=zero3", "engine.processes=2")
     with subprocess.Popen([sys.executable, "-c", fit_command(settings)]) as process:
-        while not list(settings.out.glob(".work/*/*/resume/*/progress.json")):
+        while not any(settings.out.glob(".work/sweep/*/epoch-1.safetensors")):  # after the first resume point
             assert process.poll() is None
             time.sleep(0.005)
         ranks = psutil.Process(process.pid).children()

@@ -96,7 +96,8 @@ def test_a_sweep_that_is_killed_ends_like_an_undisturbed_one(make, capfd):
     calm, killed = make("gpt2", *GRID), make("gpt2", *GRID)
     work = killed.out / ".work" / "sweep"
     with subprocess.Popen([sys.executable, "-c", fit_command(killed)], stdout=subprocess.PIPE) as process:
-        while not list(work.glob("lr0.001-epochs2-seed2/resume/*/progress.json")):
+        third = work / "lr0.001-epochs2-seed2"
+        while not ((third / "resume/checkpoint-1/progress.json").exists() or (third / "trained.json").exists()):
             assert process.poll() is None
             time.sleep(0.002)
         process.kill()

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
@@ -130,7 +130,7 @@ def build_trainer(training: Training, model: Any = None) -> Any:
     return trainer
 
 
-def train(training: Training, model: Any = None) -> Progress:
+def train(training: Training, model: Any = None, callbacks: Sequence[Any] = ()) -> Progress:
     """Trains, or resumes, and leaves a snapshot of the trained weights at the end of each of the trial's epochs."""
     folder, trial = training.folder, training.trial
     point, progress = resume_point(folder, f"{training.engine} x{training.processes}")
@@ -138,6 +138,8 @@ def train(training: Training, model: Any = None) -> Progress:
     with journal.metering(), redirect_stdout(sys.stderr):  # the libraries print
         trainer = build_trainer(training, model)
         journal.attach(trainer, _epoch_flops(trainer.network, training))
+        for callback in callbacks:
+            trainer.add_callback(callback)
         trainer.train(resume_from_checkpoint=point and str(point))
     if trainer.is_world_process_zero():
         write(folder.trained, progress)

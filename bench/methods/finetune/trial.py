@@ -99,6 +99,7 @@ def _run(sweep: Sweep, trial: Trial, folder: TrialFolder) -> Outcome:
     shutil.rmtree(folder.checkpoints, ignore_errors=True)
     progress = read(Progress, folder.trained)
     dev = {epoch: _dev_score(training, epoch, sweep.dev) for epoch in progress.cost_by_epoch}
+    torch.cuda.empty_cache()  # the next trial's ranks are other processes
     rows = {"in": len(sweep.train), "used": len(examples), "truncated": sum(row.truncated for row in examples)}
     return Outcome(trial, progress, dev, rows, len(training.steps))
 
@@ -115,7 +116,6 @@ def _dev_score(training: Training, epoch: int, dev: tuple[Item, ...]) -> DevScor
             tuned = settings.model.model_copy(update={"path": str(folder.model(epoch)), "revision": None})
             correct, meter.flops = _count_correct(Backbone.load(settings.model_copy(update={"model": tuned})), dev)
         write(folder.score(epoch), DevScore(correct, len(dev), meter.cost))
-        _release_memory()
     return read(DevScore, folder.score(epoch))
 
 

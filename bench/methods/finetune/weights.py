@@ -1,6 +1,7 @@
 """What is trained, how it is stored while a trial runs, and how it becomes a model folder."""
 
 import shutil
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,10 @@ def assemble(snapshot: Path, base: ModelSettings, lora: LoraSettings | None, fol
     restore(model, snapshot)
     draft = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(draft, ignore_errors=True)
-    (model if lora is None else model.merge_and_unload()).save_pretrained(draft)
+    if lora is not None:
+        # PEFT warns that Flan-T5's head is not tied, which it never was.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            model = model.merge_and_unload()
+    model.save_pretrained(draft)
     load_tokenizer(base).save_pretrained(draft)
     draft.rename(folder)
