@@ -62,3 +62,19 @@ def write_task(path, *, count=60, options=0, categories=(), flip_test=False):
 def tiny_task(tmp_path_factory):
     """A CSV of 30 training, 15 dev and 15 test statements."""
     return write_task(tmp_path_factory.mktemp("task") / "tiny.csv")
+
+
+@pytest.fixture
+def run(tiny_model, tiny_task, tmp_path):
+    """run(command, *keys) runs it on tiny models and gives the folder of each method's first run. Later keys win."""
+    from bench.runs import experiment
+    from bench.runs.records import read_result
+    from bench.settings.compose import compose
+
+    def go(command, *keys, architecture="smollm"):
+        usual = [f"model={tiny_model(architecture)}", f"task={tiny_task}", f"out={tmp_path / 'runs'}", "dtype=float32"]
+        usual += ["verifier=none", f"steering.router.path={tiny_model('roberta')}"]
+        (settings,) = compose(command, [*usual, *keys])
+        return {read_result(folder).method: folder for folder in reversed(experiment.run(settings))}
+
+    return go

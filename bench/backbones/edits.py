@@ -24,14 +24,15 @@ class Edit:
     """h ← h + alpha · shift(view), at the output of block `layer`.
 
     `layer` may be the number of blocks, which means just before the output matrix. `shift` gives [items, width],
-    and may read only the blocks up to `layer`, since a real forward pass has got no further.
+    from a view of the blocks in `reads` and `taps`. None may lie above `layer`: a forward pass has got no further.
     """
 
     layer: int
     alpha: float
     shift: Callable[[View], Tensor]
     positions: Positions = "answer"
-    taps: tuple[int, ...] = ()  # the blocks whose pooled prompt states `shift` reads
+    reads: tuple[int, ...] = ()  # for their states at the answer position
+    taps: tuple[int, ...] = ()  # for their pooled prompt states
 
 
 def span_weights(spans: Sequence[Sequence[tuple[int, int]]], offsets: Sequence[int], columns: int) -> Tensor:

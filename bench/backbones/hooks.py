@@ -40,16 +40,21 @@ class _Hooks:
         if not self.seen:
             self.means[index] = pool(self.weights, state)
 
-    def note(self, layer: int, state: Tensor) -> None:
-        if not self.seen:
-            self.states[layer] = state[self.rows, self.answer]
+    def count(self, index: int, state: Tensor) -> None:
         self.end = self.seen + state.shape[1]
 
-    def steer(self, state: Tensor) -> Tensor:
+    def note(self, index: int, state: Tensor) -> None:
         if not self.seen:
-            states = torch.stack([one.to(state.device) for one in self.states.values()], 1)
-            means = [one.to(state.device) for one in self.means.values()]
-            pooled = torch.stack(means, 1) if means else torch.empty(0)
+            self.states[index] = state[self.rows, self.answer]
+
+    def steer(self, state: Tensor) -> Tensor:
+        if self.seen and self.edit.positions == "first":
+            return state
+        if not self.seen:
+            states, pooled = (
+                torch.stack([one.to(state.device) for one in kept.values()], 1) if kept else torch.empty(0)
+                for kept in (self.states, self.means)
+            )
             self.shift = self.edit.alpha * self.edit.shift(View(self.items, states, pooled))
         # Counted from the end, because the head may be given only the last columns.
         after = torch.arange(self.end - state.shape[1], self.end)[None] - self.answer[:, None]
@@ -67,7 +72,8 @@ def edited(backbone: Backbone, edit: Edit, items: Sequence[Item], batch: Sequenc
     with ExitStack() as active:
         active.enter_context(backbone.stack.register_forward_pre_hook(hooks.begin, with_kwargs=True))
         active.enter_context(on_outputs([backbone.prompt_blocks[tap] for tap in edit.taps], hooks.tap))
-        active.enter_context(on_outputs(backbone.blocks[: edit.layer + 1], hooks.note))
+        active.enter_context(on_outputs(backbone.blocks[:1], hooks.count))
+        active.enter_context(on_outputs([backbone.blocks[layer] for layer in edit.reads], hooks.note))
         if edit.layer < len(backbone.blocks):
             active.enter_context(on_outputs([backbone.blocks[edit.layer]], lambda _, state: hooks.steer(state)))
         else:

@@ -14,13 +14,15 @@ from bench.backbones.source import explained, resolve
 from bench.errors import UserError
 from bench.settings.schema import ModelSettings
 
-__all__ = ["load_config", "load_model", "load_new_classifier", "load_tokenizer", "resolve_dtype"]
+__all__ = ["AUTO_CLASSES", "load_config", "load_model", "load_new_classifier", "load_tokenizer", "resolve_dtype"]
 
-_AUTO = {
+AUTO_CLASSES = {
     "decoder": "AutoModelForCausalLM",
     "encoder-decoder": "AutoModelForSeq2SeqLM",
     "encoder": "AutoModelForMaskedLM",
 }
+
+_SAFE = {"use_kernels": False}  # by default, transformers fetches compiled kernels from the Hub and runs them
 
 # What matters in its load reports is checked below, and raised.
 transformers.logging.set_verbosity_error()
@@ -37,9 +39,8 @@ def _open(loader: Any, model: ModelSettings, key: str, **options: Any) -> Any:
                 f"{model.path} holds a pickle with more than tensors in it, which is never opened."
             ) from None
         except (ValueError, SafetensorError) as error:
-            raise UserError(
-                f"Cannot open {model.path}: {str(error).strip().splitlines()[0]} (A repository's own code is never run.)"
-            ) from None
+            reason = str(error).strip().splitlines()[0]
+            raise UserError(f"Cannot open {model.path}: {reason} (A repository's own code is never run.)") from None
 
 
 def load_config(model: ModelSettings, key: str = "model.path") -> Any:
@@ -60,9 +61,9 @@ def load_model(
     model: ModelSettings, dtype: torch.dtype, *, spread: bool = False, auto: str | None = None, key: str = "model.path"
 ) -> Any:
     """The model in evaluation mode: on the CPU, or with `spread` over as many GPUs as there are."""
-    loader = getattr(transformers, auto or _AUTO[layout_of(load_config(model, key)).family])
+    loader = getattr(transformers, auto or AUTO_CLASSES[layout_of(load_config(model, key)).family])
     device_map = "auto" if spread and torch.cuda.is_available() else None
-    network, report = _open(loader, model, key, dtype=dtype, device_map=device_map, output_loading_info=True)
+    network, report = _open(loader, model, key, dtype=dtype, device_map=device_map, output_loading_info=True, **_SAFE)
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"{model.path} has no weights for {', '.join(missing[:3])}, which would be filled with random numbers. "
@@ -79,4 +80,4 @@ def load_model(
 def load_new_classifier(model: ModelSettings, labels: int, key: str) -> Any:
     """A pretrained encoder under a fresh head, to be trained."""
     auto = transformers.AutoModelForSequenceClassification
-    return _open(auto, model, key, dtype=torch.float32, num_labels=labels, ignore_mismatched_sizes=True)
+    return _open(auto, model, key, dtype=torch.float32, num_labels=labels, ignore_mismatched_sizes=True, **_SAFE)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -68,7 +68,8 @@ def read(
     def keep(name: str, rows: list[int], values: Tensor, size: tuple[int, ...], fill: float = 0) -> None:
         if name not in kept:
             kept[name] = torch.full((len(items), *size), fill, dtype=values.dtype)
-        kept[name][(rows, *(slice(n) for n in values.shape[1:]))] = values.cpu()
+        corner = kept[name][(slice(None), *map(slice, values.shape[1:]))]  # a batch may have fewer options or spans
+        corner[rows] = values.cpu()
 
     with measure() as meter, fast_kernels(backbone.model), bar(label, len(items)) as progress:
         encoded = [backbone.codec.encode(item) for item in items]
@@ -81,7 +82,12 @@ def read(
                 keep("states", rows, view.states, view.states.shape[1:])
             if taps:
                 spans = max(len(one.spans) for one in encoded)
-                keep("pooled", rows, _tapped(view, all_taps, taps).pooled, (len(taps), spans, pooled.shape[-1]))
+                keep(
+                    "pooled",
+                    rows,
+                    pooled[:, [all_taps.index(tap) for tap in taps]],
+                    (len(taps), spans, pooled.shape[-1]),
+                )
             if answers:
                 start = clock()
                 keep("answer_states", rows, batch.answer_states(), (options, *view.states.shape[1:]))
@@ -129,7 +135,8 @@ def passes(
     """For each batch: its rows, its unsteered pass, and its pooled prompt states at `taps`."""
     skipped = 0
     if backbone.layout.family == "decoder":
-        skipped = len(commonprefix([backbone.codec.preamble(), *(one.prompt[:-2] for one in encoded)]))
+        starts = zip(backbone.codec.preamble(), *(one.prompt[:-2] for one in encoded), strict=False)
+        skipped = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, starts))
     shared = prefill(backbone, [encoded[0].prompt[:skipped]], {}) if skipped else {}
     for rows in batches([len(one.prompt) - skipped for one in encoded], backbone.device):
         yield rows, *_pass(backbone, [encoded[row] for row in rows], taps, leaves, shared, skipped)
@@ -159,16 +166,13 @@ def _pass(
     return done, torch.stack([mean.to(done.states.device) for mean in means], 1) if taps else torch.empty(0)
 
 
-def _tapped(view: View, have: Sequence[int], want: Sequence[int]) -> View:
-    return View(view.items, view.states, view.pooled[:, [have.index(tap) for tap in want]]) if want else view
-
-
 def _shifts(grid: Sequence[Edit], view: View, taps: Sequence[int]) -> list[Shift]:
     """Cells that differ only in alpha share one call to `shift`."""
     vectors: dict[int, Tensor] = {}
     for edit in grid:
         if id(edit.shift) not in vectors:
-            vectors[id(edit.shift)] = edit.shift(_tapped(view, taps, edit.taps))
+            pooled = view.pooled[:, [taps.index(tap) for tap in edit.taps]] if edit.taps else torch.empty(0)
+            vectors[id(edit.shift)] = edit.shift(View(view.items, view.states[:, list(edit.reads)], pooled))
     return [Shift(edit.layer, edit.positions, edit.alpha * vectors[id(edit.shift)]) for edit in grid]
 
 

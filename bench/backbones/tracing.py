@@ -35,8 +35,8 @@ def on_outputs(modules: Sequence[nn.Module], visit: Callable[[int, Tensor], Tens
 
 
 @cache
-def _parameter_names(kind: type[nn.Module]) -> list[str]:
-    return list(inspect.signature(kind.forward).parameters)[2:]  # after self and the state
+def _parameter_names(forward: Callable) -> list[str]:
+    return list(inspect.signature(forward).parameters)[2:]  # after self and the state
 
 
 class Trace:
@@ -52,7 +52,7 @@ class Trace:
         """`adapt` may change a block's arguments. They are recorded as they were before."""
 
         def before(layer: int, block: nn.Module, args: tuple, kwargs: Arguments) -> tuple[tuple, Arguments]:
-            self.arguments.append(dict(zip(_parameter_names(type(block)), args[1:], strict=False)) | kwargs)
+            self.arguments.append(dict(zip(_parameter_names(type(block).forward), args[1:], strict=False)) | kwargs)
             return args[:1], adapt(layer, self.arguments[layer])
 
         with ExitStack() as hooks:

@@ -71,7 +71,7 @@ class Verifier:
         with FileLock(file.with_suffix(".lock")):
             known = json.loads(file.read_bytes()) if file.is_file() else {}
             if new := {name: pair for pair in pairs if (name := digest(pair)) not in known}:
-                known |= zip(new, self._judge(list(new.values())), strict=True)
+                known.update(zip(new, self._judge(list(new.values())), strict=True))
                 write_json(file, known)
         return known
 

@@ -1,13 +1,14 @@
+# Of the wordings tried on dev, the one that gave the best zero-shot accuracy.
 name: default
 chat: true
 spell_symbols: true
 choice_intro: ""
-evidence: "Evidence: {evidence}\n"
-context: "Context: {context}\n"
+evidence: "{evidence}\n"
+context: "{context}\n"
 question: "Question: {question}\n"
 options_intro: ""
 option: "{letter}) {option}\n"
 choice_instruction: "Answer with {labels} only.\n"
-word_instruction: "Answer with either {labels} only.\n"
+word_instruction: "{labels}?\n"
 cue: "Answer:"
 choice_answer_tail: ""

@@ -85,7 +85,7 @@ def test_a_long_prompt_loses_context_first_and_never_its_end(tiny_model, archite
     ending = short.text[short.text.index("what is") :]
     assert long.text.endswith(ending)
     assert longer.text.endswith(ending)
-    assert "Context: first blood" in long.text
+    assert "first blood test" in long.text
     assert item.evidence in long.text
     room = 200 - 32 * (architecture == "gpt2")
     assert room - 3 <= len(long.prompt) <= room

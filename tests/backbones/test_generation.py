@@ -64,7 +64,7 @@ def test_hooks_give_the_one_pass_scores_for_an_edit_that_reads_the_activations(
     tiny_model, architecture, layer, positions
 ):
     backbone, item = backbone_for(tiny_model(architecture)), items()[0]
-    edit = Edit(layer, 0.7, lambda view: view.states[:, 0] + view.pooled[:, 0, 2], positions, taps=(1,))
+    edit = Edit(layer, 0.7, lambda view: view.states[:, 0] + view.pooled[:, 0, 2], positions, (1,), (1,))
     encoded, totals = backbone.codec.encode(item), []
     for answer in encoded.answers:
         inputs, at = inputs_for(backbone, encoded, answer)
@@ -120,7 +120,8 @@ def test_lettered_answers_are_read_strictly(text, option):
 @pytest.mark.parametrize(
     ("text", "option"),
     [("True", 0), ("false.", 1), ("Answer: False, since", 1), ("True or False", None), ("True/False", None),
-     ("Not true", None), ("Truely", None), ("False positives are", None), ("False because it is", 1), ("Don't know", None)],
+     ("Not true", None), ("Truely", None), ("False positives are", None),
+     ("False because it is", 1), ("Don't know", None)],
 )  # fmt: skip
 def test_word_answers_are_read_strictly(text, option):
     assert parse_answer(text, items()[0]) == option

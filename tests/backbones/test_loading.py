@@ -47,6 +47,10 @@ def test_a_repositorys_code_never_runs(copy, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_no_kernels_are_fetched_from_the_hub(copy):
+    assert load_model(copy("llama"), torch.float32).use_kernels is False
+
+
 def test_a_pickle_gives_tensors_and_nothing_else(copy, tmp_path):
     class Payload:
         def __reduce__(self):

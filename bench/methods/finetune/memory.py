@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from bench import launch
 from bench.backbones.flops import forward_flops
 from bench.backbones.layouts import layout_of
-from bench.backbones.loading import _AUTO, load_config, resolve_dtype
+from bench.backbones.loading import AUTO_CLASSES, load_config, resolve_dtype
 from bench.errors import UserError
 from bench.launch import GIB, Node
 from bench.methods.finetune import grid, weights
@@ -79,7 +79,7 @@ def empty_model(model: ModelSettings) -> Any:
     config = transformers.AutoConfig.for_model(**model.shape) if model.shape else load_config(model)
     layout = layout_of(config)
     with torch.device("meta"):
-        network = getattr(transformers, _AUTO[layout.family]).from_config(config)
+        network = getattr(transformers, AUTO_CLASSES[layout.family]).from_config(config)
     if not getattr(config, "scale_decoder_outputs", True):  # Flan-T5, whose head only its checkpoint unties
         head = network.get_submodule(layout.head)
         head.weight = nn.Parameter(torch.empty_like(head.weight))

@@ -10,11 +10,25 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from bench.backbones.edits import Edit
+from bench.backbones.edits import Edit, View
 from bench.errors import UserError
-from bench.methods.base import Workbench
+from bench.methods.base import Predictor, Workbench
 
 FILE = "steering.safetensors"
+
+
+@dataclass(frozen=True)
+class Steering(Predictor):
+    cell: Edit
+    setting: dict[str, Any]
+
+    @property
+    def edit(self) -> Edit | None:
+        return self.cell if self.cell.alpha else None
+
+    @property
+    def selected(self) -> dict[str, Any]:
+        return self.setting
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,7 @@ class Grid:
 
 
 def write(folder: Path, edit: Edit, tensors: dict[str, Tensor], **notes: Any) -> None:
-    notes |= {"layer": edit.layer, "alpha": edit.alpha, "positions": edit.positions, "taps": edit.taps}
+    notes |= {name: getattr(edit, name) for name in ("layer", "alpha", "positions", "reads", "taps")}
     packed = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     save_file(packed, folder / FILE, {"steering": json.dumps(notes)})
 
@@ -60,3 +74,7 @@ def read(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             return {name: file.get_tensor(name) for name in list(file.keys())}, json.loads(file.metadata()["steering"])
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot read {folder / FILE}: {error}") from None
+
+
+def edit(notes: dict[str, Any], shift: Callable[[View], Tensor]) -> Edit:
+    return Edit(notes["layer"], notes["alpha"], shift, notes["positions"], tuple(notes["reads"]), tuple(notes["taps"]))

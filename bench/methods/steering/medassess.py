@@ -17,7 +17,7 @@ from bench.cost import Cost, measure
 from bench.files import link_folder
 from bench.methods.base import Fit, Predictor, Workbench
 from bench.methods.steering import common, router
-from bench.methods.steering.common import Grid
+from bench.methods.steering.common import Grid, Steering
 from bench.methods.steering.router import Router
 from bench.methods.steering.vectors import Contrast
 from bench.settings.base import Frozen
@@ -51,18 +51,8 @@ class Vectors:
 
 
 @dataclass(frozen=True)
-class FixedSteering(Predictor):
-    cell: Edit
+class FixedSteering(Steering):
     vectors: Vectors
-    setting: dict[str, Any]
-
-    @property
-    def edit(self) -> Edit | None:
-        return self.cell if self.cell.alpha else None
-
-    @property
-    def selected(self) -> dict[str, Any]:
-        return self.setting
 
     def prepare(self, items: Sequence[Item]) -> Cost:
         return self.vectors.router.prepare(items) if self.vectors.router else Cost()
@@ -71,7 +61,7 @@ class FixedSteering(Predictor):
         if not self.vectors.router:
             return {}
         told = replace(self.vectors, router=None)
-        return {"gold_routing_accuracy": FixedSteering(replace(self.cell, shift=told), told, self.setting)}
+        return {"gold_routing_accuracy": FixedSteering(replace(self.cell, shift=told), self.setting, told)}
 
     def report(self, items: Sequence[Item]) -> dict[str, Any]:
         if not (used := self.vectors.router):
@@ -88,7 +78,7 @@ def load(folder: Path, settings: Settings) -> Predictor:
     tensors, notes = common.read(folder)
     routed = Router(folder / "router", resolve_dtype(settings.dtype)) if len(notes["categories"]) > 1 else None
     vectors = Vectors(tensors["vectors"], notes["categories"], routed)
-    return FixedSteering(Edit(notes["layer"], notes["alpha"], vectors, notes["positions"]), vectors, {})
+    return FixedSteering(common.edit(notes, vectors), {}, vectors)
 
 
 def _layers(bench: Workbench, depth: int) -> Sequence[int]:
@@ -139,7 +129,7 @@ def fit(bench: Workbench, method: MethodSettings) -> list[Fit]:
             shifts, details = _fitted(bench, options, grid, groups, routed, seed)
         positions = bench.settings.steering.positions
         candidates = [
-            FixedSteering(Edit(layer, alpha, shifts[layer], positions), shifts[layer], grid.describe(layer, alpha))
+            FixedSteering(Edit(layer, alpha, shifts[layer], positions), grid.describe(layer, alpha), shifts[layer])
             for layer, alpha in grid.cells()
         ]
         fits.append(Fit(seed, candidates, cost + meter.cost, details))

@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from bench.backbones.verifier import Verifier
+from bench.errors import UserError
+from tests.backbones.support import items
+
+
+def test_support_equals_the_models_own_judgement_and_is_computed_once(tiny_model, tmp_path, monkeypatch):
+    path = str(tiny_model("nli"))
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(path), AutoTokenizer.from_pretrained(path)
+
+    def verdict(premise, hypothesis):
+        return model.config.id2label[int(model(**tokenizer(premise, hypothesis, return_tensors="pt")).logits.argmax())]
+
+    words = [replace(item, question=item.question[: 9 * n + 9]) for n, item in enumerate(items(12))]
+    asked = [(item, option) for item in words + items(3, lettered=True) for option in (0, 1)]
+    expected = [
+        verdict(item.evidence, f"{item.question} The answer is: {item.options[option]}") == "entailment"
+        if item.lettered
+        else verdict(item.evidence, item.question) == ("entailment", "contradiction")[option]
+        for item, option in asked
+    ]
+    assert set(expected) == {True, False}
+    assert Verifier(path, torch.float32, tmp_path).supports(asked) == expected
+    monkeypatch.delattr(Verifier, "_judge")
+    assert Verifier(path, torch.float32, tmp_path).supports(asked) == expected
+    assert not any(words[0].evidence in file.read_text() for file in tmp_path.iterdir())
+
+
+def test_no_evidence_is_null_and_an_unreadable_answer_is_unsupported(tiny_model, tmp_path):
+    verifier, item = Verifier(str(tiny_model("nli")), torch.float32, tmp_path), items()[0]
+    assert verifier.supports([(replace(item, evidence=""), 0), (item, None)]) == [None, False]
+
+
+def test_a_model_that_is_no_verifier_is_refused(tiny_model, run):
+    with pytest.raises(UserError, match="entailment"):
+        run("evaluate", f"verifier={tiny_model('roberta')}")

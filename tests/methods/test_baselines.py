@@ -1,0 +1,53 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from bench.methods.label_bias import constants
+from bench.runs.records import read_predictions, read_result
+from tests.conftest import write_task
+
+
+def test_label_bias_finds_the_threshold_of_an_overconfident_and_biased_model():
+    rng = np.random.default_rng(0)
+    gold = rng.integers(0, 2, 4000)
+    margin = 20 * (rng.normal(1 - 2 * gold) + 3)  # always says True; the best threshold is 60
+    bias = constants(np.c_[margin, np.zeros(4000), np.full(4000, -np.inf)], gold)
+    assert bias[1] - bias[0] == pytest.approx(60, abs=2)
+
+
+def test_label_bias_adds_its_categorys_constants_to_the_zero_shot_scores(run, tmp_path):
+    folders = run("steer", f"task={write_task(tmp_path / 't.csv', categories=('x', 'y'))}", "method=label-bias")
+    constants = json.loads((folders["label-bias"] / "bias.json").read_text())["by_category"]
+    assert constants["x"] != constants["y"]
+    for plain, biased in zip(*(read_predictions(folders[name]) for name in ("zero-shot", "label-bias")), strict=True):
+        expected = (torch.tensor(plain["scores"]) + torch.tensor(constants[plain["category"]])).log_softmax(0)
+        assert biased["scores"] == pytest.approx(expected.tolist(), abs=1e-5)
+        assert biased["baseline"] == plain["predicted"]
+
+
+@pytest.mark.parametrize("lettered", [False, True])
+def test_majority_and_bag_of_words(run, tmp_path, lettered):
+    rows = []
+    for n in range(80):
+        gold = int(n % 4 == 0)
+        row = {"question": f"case {n} of {n * 7} is", "split": ("train", "train", "train", "dev", "test")[n % 5]}
+        if lettered:
+            row |= {"options": [f"bad {n}", f"good {n}"] if gold else [f"good {n}", f"bad {n}"], "answer": "AB"[gold]}
+        else:
+            row |= {"question": f"{row['question']} {('good', 'bad')[gold]}", "answer": not gold}
+        rows.append(row)
+    (tmp_path / "t.json").write_text(json.dumps(rows))
+    folders = run("evaluate", f"task={tmp_path / 't.json'}", "method=[majority,bag-of-words]")
+    assert {row["predicted"] for row in read_predictions(folders["majority"])} == {0}
+    assert read_result(folders["majority"]).metrics["accuracy"] == 0.75
+    assert read_result(folders["bag-of-words"]).metrics["accuracy"] == 1
+
+
+def test_few_shot_draws_its_shots_from_train_by_the_seed(run):
+    first, second = (run("evaluate", "method=few-shot", f"seed={seed}") for seed in (0, 1))
+    shots = [read_result(folders["few-shot"]).selected["shots"] for folders in (first, second)]
+    assert shots[0] != shots[1]
+    assert [int(name[1:]) % 4 < 2 for name in shots[0] + shots[1]] == [True] * 10
+    assert read_predictions(first["few-shot"])[0]["scores"] != read_predictions(first["zero-shot"])[0]["scores"]
