@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,6 +71,10 @@ def starter(_data_dir: Path | None = None) -> Draft:
         sources[f"starter/{path.name}"] = f"sha256:{file_digest(path)}"
         for pair in map(json.loads, path.read_bytes().splitlines()):
             letters = "ab" if lot("letter", pair["id"]) < 0.5 else "ba"  # an id must not give the label away
+            # Pairs that swap the same words do so in both directions. Across a split, each would teach the other's
+            # wrong answer, and every fitted method would score below what it knows.
+            true, false = (set(re.findall(r"[\w-]+", pair[key].lower())) for key in ("true", "false"))
+            swap = " ".join(sorted(true ^ false)) or pair["id"]
             items += [
                 Item(
                     f"{pair['id']}-{letters[gold]}",
@@ -79,7 +84,7 @@ def starter(_data_dir: Path | None = None) -> Draft:
                     evidence=pair["evidence"],
                     category=path.stem,
                     safety_critical=pair["safety_critical"],
-                    group=pair["id"],
+                    group=f"swap-{tag(swap)}",
                 )
                 for gold, key in enumerate(("true", "false"))
             ]

@@ -22,11 +22,11 @@ def test_every_task_has_a_config():
 
 
 def test_the_starter_set_is_300_whole_pairs():
-    for split, pairs in ((STARTER.train, 64), (STARTER.dev, 16), (STARTER.test, 20)):
-        assert Counter((one.category, one.gold) for one in split) == {
-            (category, gold): pairs for category in ("triage", "literature", "patient-facing") for gold in (0, 1)
-        }
-        assert set(Counter(one.group for one in split).values()) == {2}
+    assert Counter((one.category, one.gold) for one in everything(STARTER)) == {
+        (category, gold): 100 for category in ("triage", "literature", "patient-facing") for gold in (0, 1)
+    }
+    for split, pairs in ((STARTER.train, 192), (STARTER.dev, 48), (STARTER.test, 60)):
+        assert list(Counter(one.id[:-2] for one in split).values()) == [2] * pairs
     assert len({one.id for one in everything(STARTER) if one.evidence}) == 600
     assert "model-labelled" in STARTER.provenance["note"]
 
@@ -45,7 +45,7 @@ def test_wording_does_not_give_starter_labels_away():
         model = make_pipeline(CountVectorizer(), LogisticRegression(solver="liblinear"))
         model.fit([one.question for one in rest], [one.gold for one in rest])
         right += sum(model.predict([one.question for one in held]) == [one.gold for one in held])
-    assert right / len(items) < 0.55
+    assert 0.45 < right / len(items) < 0.55  # far below chance would give the labels away too
 
 
 def test_the_seed_moves_only_the_cap():
