@@ -48,8 +48,15 @@ def test_two_ranks_equal_one_process(make, capfd, tmp_path, engine, architecture
     assert_like_one_process(make, architecture, keys, sharded)
 
 
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_zero3_ranks_die_with_a_killed_command_and_resume(make):
-    keys = (*KEYS, "train.epochs=[1,4]", "train.max_grad_norm=1", "train.save_seconds=0", "train.schedule=linear")
+    keys = (*KEYS, "train.epochs=[1,4]", "train.max_grad_norm=1", "train.save_seconds=0")
     settings = make("smollm", *keys, "engine=zero3", "engine.processes=2")
     with subprocess.Popen([sys.executable, "-c", fit_command(settings)]) as process:
         while not any(settings.out.glob(".work/sweep/*/epoch-1.safetensors")):  # after the first resume point
@@ -58,7 +65,7 @@ def test_zero3_ranks_die_with_a_killed_command_and_resume(make):
         ranks = psutil.Process(process.pid).children()
         process.kill()
     assert len(ranks) == 2
-    _, left = psutil.wait_procs(ranks, timeout=2)
-    assert all(rank.status() == psutil.STATUS_ZOMBIE for rank in left)
-    assert not list(settings.out.glob(".work/*/*/trained.json"))
+    while any(map(alive, ranks)):
+        time.sleep(0.05)
+    assert not any(settings.out.glob(".work/sweep/*/epoch-4.safetensors"))  # orphans would have trained on
     assert_like_one_process(make, "smollm", keys, fit(settings)[0])

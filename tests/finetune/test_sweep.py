@@ -8,6 +8,7 @@ import time
 import pytest
 
 from bench.backbones.backbone import Backbone
+from bench.backbones.codec import MAX_NEW_TOKENS
 from bench.backbones.scoring import score
 from bench.cost import Cost
 from bench.errors import UserError
@@ -153,9 +154,11 @@ def test_divergence_in_the_last_step_is_caught_on_dev(make):
 
 
 def test_long_rows_are_cut_and_counted_but_never_dropped(make):
-    settings = make("gpt2", *ONE_TRIAL, "model.max_length=150")
-    whole = Backbone.load(make("gpt2")).codec
-    long = sum(len(whole.encode(item).prompt) > 150 - 32 for item in load_task(settings).train)
+    whole = make("gpt2")
+    codec = Backbone.load(whole).codec
+    lengths = sorted(len(codec.encode(item).prompt) for item in load_task(whole).train)
+    settings = make("gpt2", *ONE_TRIAL, f"model.max_length={lengths[24] + MAX_NEW_TOKENS}")
+    long = sum(length > lengths[24] for length in lengths)
     assert 0 < long < 30
     assert fit(settings)[0].details["rows"] == {"in": 30, "used": 30, "truncated": long}
 

@@ -27,7 +27,7 @@ def assembled(training):
     [("smollm", "full"), ("biogpt", "full"), ("flan-t5", "full"), ("bert", "full"), ("mistral", "lora")],
 )
 def test_each_family_overfits_eight_items(make, architecture, method):
-    settings = make(architecture, *ONE_TRIAL, f"method={method}", "train.lr=4e-3", "train.epochs=70")
+    settings = make(architecture, *ONE_TRIAL, f"method={method}", "train.lr=4e-3", "train.epochs=55")
     training, items = training_of(settings, rows=8, micro_batch_tokens=10**4), load_task(settings).train[:8]
     train(training, without_dropout(load_model(settings.model, torch.float32)))
     tuned = Backbone.load(settings.model_copy(update={"model": assembled(training)}))

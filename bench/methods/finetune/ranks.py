@@ -4,6 +4,7 @@ torchrun is not used, because its workers outlive a parent that is killed. Each 
 pipe, and ends the moment that the pipe closes.
 """
 
+import gc
 import os
 import pickle
 import socket
@@ -85,6 +86,7 @@ def _exit_with_parent() -> None:
 
 
 def _main(folder: Path) -> None:
+    gc.disable()  # the imports make a million objects and no garbage
     training = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -93,6 +95,8 @@ def _main(folder: Path) -> None:
 
     from bench.methods.finetune.train import train
 
+    gc.freeze()
+    gc.enable()
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # in each of ZeRO-3's passes
     # DeepSpeed would compile a shared-memory transport for CPUs on first use. gloo needs no compiler.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False

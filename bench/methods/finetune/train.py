@@ -115,7 +115,6 @@ def build_trainer(training: Training, model: Any = None) -> Any:
     arguments = _arguments(training, make_arguments)
     if model is None:
         model = load_model(source, torch.float32)
-    model.reset_kernels()  # or switching to training fetches kernels, which are code, from the Hub
     set_seed(training.trial.seed)  # adapters start from random values
     trainer = trainer_class(
         model=weights.adapt(model, training.lora),

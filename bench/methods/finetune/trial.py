@@ -94,6 +94,7 @@ def _run(sweep: Sweep, trial: Trial, folder: TrialFolder) -> Outcome:
     if not folder.trained.exists():
         if resources.engine == "single":
             train(training)
+            gc.collect()  # a trainer and its callbacks refer to each other, and hold the optimiser's state
         else:
             ranks.launch(training)
     shutil.rmtree(folder.checkpoints, ignore_errors=True)
@@ -108,7 +109,6 @@ def _dev_score(training: Training, epoch: int, dev: tuple[Item, ...]) -> DevScor
     """Scores the saved folder, opened as it will be for the test items."""
     settings, folder = training.settings, training.folder
     if not folder.score(epoch).exists():
-        _release_memory()
         with measure() as meter:
             if not folder.model(epoch).exists():
                 weights.assemble(folder.snapshot(epoch), settings.model, training.lora, folder.model(epoch))
@@ -127,11 +127,6 @@ def _count_correct(backbone: Backbone, dev: tuple[Item, ...]) -> tuple[int | Non
     except NotFinite:
         return None, flops
     return sum(choice == item.gold for choice, item in zip(choices, dev, strict=True)), flops
-
-
-def _release_memory() -> None:
-    gc.collect()  # a trainer and its callbacks refer to each other, and hold the optimiser's state
-    torch.cuda.empty_cache()
 
 
 def _report(sweep: Sweep, outcome: Outcome) -> None:
