@@ -35,7 +35,7 @@ from bench.tasks.loading import load_task
 from benchmarks.table import Row, markdown
 
 _RATE, _BATCH, _GRID = 1e-5, 16, (3, 5, 10, 20)
-_MICRO_BATCHES = (1, 2, 4)  # the peer gets whichever is fastest
+_MICRO_BATCHES = (2, 4)  # the peer gets whichever is faster
 _COMPARED_STEPS = 3
 _TOLERANCE = 0.05  # of the first loss. In bfloat16 the peer's own micro-batch sizes differ by a few per cent.
 
