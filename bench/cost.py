@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -31,9 +31,11 @@ class Meter:
     cost: Cost = Cost()
 
 
-def _gpus() -> range:
+def _gpus() -> Sequence[int]:
+    """Those that this process uses. Touching any other would open a context on it, at a cost in its memory."""
     torch = sys.modules.get("torch")
-    return range(torch.cuda.device_count() if torch and torch.cuda.is_initialized() else 0)
+    count = torch.cuda.device_count() if torch and torch.cuda.is_initialized() else 0
+    return [gpu for gpu in range(count) if sys.modules["torch"].cuda.memory_reserved(gpu)]
 
 
 def clock() -> float:

@@ -1,44 +1,48 @@
 """Faster CPU kernels for the same arithmetic, swapped in for the length of a pass."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+Kernel = Callable[[Tensor], Tensor]
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _FEWEST_ROWS = 32  # below this, oneDNN's set-up costs more than it saves
 
 
-def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it."""
-    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or x.numel() < _FEWEST_ROWS * x.shape[-1]:
-        return nn.functional.linear(x, weight, bias)
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    suits = _ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() >= _FEWEST_ROWS * x.shape[-1]
+    if suits and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
 
 
-def _faster(module: nn.Module) -> Callable[[Tensor], Tensor] | None:
-    if type(module) is NewGELUActivation:
-        return partial(nn.functional.gelu, approximate="tanh")
-    if type(module) in (nn.Linear, Conv1D) and torch.backends.cpu.get_cpu_capability() == "AVX512":
-        weight, bias = module.get_parameter("weight"), getattr(module, "bias", None)
-        if weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-            return partial(_linear, weight.T if type(module) is Conv1D else weight, bias)
-    return None
+def matrix_of(layer: Any) -> Tensor:
+    """[outputs, inputs]. GPT-2's layers keep theirs the other way round."""
+    return layer.weight.T if type(layer) is Conv1D else layer.weight
 
 
 @contextmanager
-def fast_kernels(model: nn.Module) -> Iterator[None]:
-    # A module that has its own `forward` has been wrapped, by accelerate or by an outer call to this.
-    swapped = [
-        (module, kernel) for module in model.modules() if "forward" not in vars(module) and (kernel := _faster(module))
-    ]
-    try:
-        for module, kernel in swapped:
-            vars(module)["forward"] = kernel
+def swapped(model: nn.Module, for_linear: Callable[[Any], Kernel | None]) -> Iterator[None]:
+    """Gives each linear layer the kernel that `for_linear` makes for it, and fuses GELU's eight operations."""
+    with ExitStack() as undo:
+        for module in model.modules():
+            kernel: Kernel | None = None
+            if type(module) is NewGELUActivation:
+                kernel = partial(nn.functional.gelu, approximate="tanh")
+            elif type(module) in (nn.Linear, Conv1D):
+                kernel = for_linear(module)
+            if kernel and "forward" not in vars(module):  # else accelerate has wrapped it, to move tensors
+                vars(module)["forward"] = kernel
+                undo.callback(vars(module).pop, "forward")
         yield
-    finally:
-        for module, _ in swapped:
-            vars(module).pop("forward", None)
+
+
+def fast_kernels(model: nn.Module) -> AbstractContextManager[None]:
+    return swapped(model, lambda layer: partial(linear, weight=matrix_of(layer), bias=layer.bias))

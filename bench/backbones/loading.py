@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.utils import enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 
@@ -27,6 +28,7 @@ _SAFE = {"use_kernels": False}  # by default, transformers fetches compiled kern
 # What matters in its load reports is checked below, and raised.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+enable_progress_bars()  # for downloads, whose bars the line above also turned off
 
 
 def _open(loader: Any, model: ModelSettings, key: str, **options: Any) -> Any:

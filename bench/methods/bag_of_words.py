@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from bench.methods.sitting import Answers, Sitting
 from bench.settings.schema import MethodSettings
 from bench.tasks.items import Item
 
-_STRENGTHS = (0.3, 3.0, 30.0)
+_STRENGTHS = (0.3, 3.0, 30.0, 300.0)
 
 
 def _texts(items: Sequence[Item], open_book: bool) -> list[str]:
@@ -33,8 +34,7 @@ class BagOfWords(Predictor):
     def selected(self) -> dict[str, Any]:
         return {"C": self.classifier.C}
 
-    @property
-    def unsaved_bytes(self) -> int:
+    def stored_bytes(self, folder: Path) -> int:
         """The vocabulary is the items' own words, so it stays out of the run."""
         return sum(map(len, self.words.vocabulary_)) + self.words.idf_.nbytes + self.classifier.coef_.nbytes
 

@@ -17,7 +17,7 @@ from typing import Any
 from bench.backbones.backbone import Backbone
 from bench.backbones.edits import Edit
 from bench.cost import Cost
-from bench.files import link_folder
+from bench.files import folder_bytes, link_folder
 from bench.methods.sitting import Answers, Sitting
 from bench.methods.workbench import Workbench
 from bench.tasks.items import Item
@@ -38,11 +38,6 @@ class Predictor:
         """What sets it apart from its method's other candidates."""
         return {}
 
-    @property
-    def unsaved_bytes(self) -> int:
-        """What it would take to store the part that `save` leaves out."""
-        return 0
-
     def prepare(self, items: Sequence[Item]) -> Cost:
         """Work that must come before the shared pass, such as routing."""
         return Cost()
@@ -61,6 +56,10 @@ class Predictor:
     def save(self, folder: Path) -> None:
         """Writes what was fitted into the run's folder."""
 
+    def stored_bytes(self, folder: Path) -> int:
+        """What must be kept in order to answer. Unless a method knows better, that is what `save` wrote."""
+        return folder_bytes(folder)
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -76,6 +75,7 @@ class Tuned(Predictor):
 
     folder: Path
     setting: dict[str, Any]
+    trained_bytes: int  # for LoRA the adapter's, though the folder holds the merged model
 
     @property
     def selected(self) -> dict[str, Any]:
@@ -90,3 +90,6 @@ class Tuned(Predictor):
 
     def save(self, folder: Path) -> None:
         link_folder(self.folder, folder / "model")
+
+    def stored_bytes(self, folder: Path) -> int:
+        return self.trained_bytes

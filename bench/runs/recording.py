@@ -10,7 +10,7 @@ import yaml
 
 from bench.backbones.verifier import Verifier
 from bench.cost import Cost
-from bench.files import digest, folder_bytes
+from bench.files import digest
 from bench.methods.base import Predictor, Workbench
 from bench.methods.sitting import Answers
 from bench.metrics.prediction import Prediction
@@ -63,7 +63,7 @@ def record(identity: Identity, bench: Workbench, outcome: Outcome, verifier: Ver
             latency_ms=1000 * answering.seconds / n,
             answer_flops=answering.flops / n,
             peak_memory_bytes=(outcome.fit_cost + answering).peak_memory_bytes,
-            stored_bytes=folder_bytes(folder) + outcome.predictor.unsaved_bytes,
+            stored_bytes=outcome.predictor.stored_bytes(folder),
             fit_money=None,
             money_per_1000_answers=None,
         ),

@@ -135,7 +135,7 @@ def test_dev_scores_are_those_of_the_saved_model(make, architecture, method):
     accuracy = sum(choice == item.gold for choice, item in zip(choices, dev, strict=True)) / len(dev)
     assert tuned.selected == {"lr": 1e-2, "epochs": 1, "dev_accuracy": accuracy, "edge": []}
     whole = (tuned.folder / "model.safetensors").stat().st_size
-    assert (found.details["trained_bytes"] < 0.9 * whole) == (method == "lora")
+    assert (found.candidates[0].trained_bytes < 0.9 * whole) == (method == "lora")
 
 
 def test_a_diverged_trial_is_recorded_and_changes_no_other(make, monkeypatch):

@@ -2,18 +2,16 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import NewGELUActivation
-from transformers.pytorch_utils import Conv1D
+
+from bench.backbones.kernels import Kernel, linear, swapped
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @contextmanager
@@ -35,12 +33,6 @@ def reusing_memory() -> Iterator[None]:
         libc.malloc_trim(0)
 
 
-def _times(left: Tensor, right: Tensor) -> Tensor:
-    if _ONEDNN and left.dtype == torch.float32:  # torch would use MKL, at half the speed on AMD processors
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-    return left @ right
-
-
 class _Product(torch.autograd.Function):
     """x @ matrix, where `matrix` is `master` cast beforehand, and transposed if `flipped`."""
 
@@ -49,20 +41,20 @@ class _Product(torch.autograd.Function):
         rows = x.to(matrix.dtype)
         ctx.save_for_backward(rows if master.requires_grad else None, matrix)
         ctx.flipped = flipped
-        return _times(rows, matrix)
+        return linear(rows, matrix.T)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple:
         rows, matrix = ctx.saved_tensors
         of_x = of_master = None
         if ctx.needs_input_grad[0]:
-            of_x = _times(gradient, matrix.T)
+            of_x = linear(gradient, matrix)
         if ctx.needs_input_grad[1]:
-            of_master = _times(gradient.T, rows) if ctx.flipped else _times(rows.T, gradient)
+            of_master = linear(gradient.T, rows.T) if ctx.flipped else linear(rows.T, gradient.T)
         return of_x, of_master, None, None
 
 
-def _linear(module: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+def _linear(module: Any, dtype: torch.dtype) -> Kernel:
     flipped, weight = type(module) is nn.Linear, module.weight.detach().to(dtype)
 
     def forward(x: Tensor) -> Tensor:
@@ -72,19 +64,7 @@ def _linear(module: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     return forward
 
 
-def _faster(module: nn.Module, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
-    if type(module) is NewGELUActivation:  # eight operations, each of which keeps its input
-        return partial(nn.functional.gelu, approximate="tanh")
-    return _linear(module, dtype) if type(module) in (nn.Linear, Conv1D) else None
-
-
-@contextmanager
-def step_kernels(model: Any, dtype: torch.dtype) -> Iterator[None]:
+def step_kernels(model: Any, dtype: torch.dtype) -> AbstractContextManager[None]:
     """For one optimiser step: weights are cast once, not in each micro-batch. The head sees too few rows to gain."""
     head = model.get_output_embeddings()
-    with ExitStack() as undo:
-        for module in model.modules():
-            if module is not head and (forward := _faster(module, dtype)):
-                vars(module)["forward"] = forward
-                undo.callback(vars(module).pop, "forward")
-        yield
+    return swapped(model, lambda layer: None if layer is head else _linear(layer, dtype))

@@ -60,7 +60,7 @@ def fit(bench: Workbench, method: MethodSettings) -> list[Fit]:
     return [
         Fit(
             outcome.trial.seed,
-            [Tuned(sweep.folder_of(outcome.trial).model(winner.epochs), selected)],
+            [Tuned(sweep.folder_of(outcome.trial).model(winner.epochs), selected, outcome.training.trained_bytes)],
             cost,
             search | _own_details(outcome, winner.epochs),
         )
@@ -98,7 +98,6 @@ def _own_details(outcome: Outcome, epochs: int) -> dict[str, Any]:
         "rows": outcome.rows,
         "engine": outcome.training.engine,
         "winner_cost": asdict(outcome.training.cost_by_epoch[epochs]),
-        "trained_bytes": outcome.training.trained_bytes,
     }
 
 

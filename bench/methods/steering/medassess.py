@@ -25,7 +25,7 @@ from bench.settings.schema import MethodSettings, Settings
 from bench.tasks.items import Item
 
 READS_ANSWERS = True
-_ALPHAS = (0, *(sign * size for sign in (-1, 1) for size in (0.5, 1, 2, 4, 8, 16)))
+_ALPHAS = (0, *(sign * size for sign in (-1, 1) for size in (0.5, 1, 2, 4, 16, 64)))
 
 
 class Options(Frozen):
@@ -83,7 +83,7 @@ def load(folder: Path, settings: Settings) -> Predictor:
 
 def _layers(bench: Workbench, depth: int) -> Sequence[int]:
     if bench.backbone.layout.family == "encoder":
-        return range(depth - 3, depth)  # there each cell reruns every block above it on the whole prompt
+        return range(depth - 2, depth)  # there each cell reruns every block above it on the whole prompt
     return np.linspace(depth / 3, depth - 2, 5).round().astype(int).tolist()
 
 

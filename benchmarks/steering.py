@@ -1,0 +1,75 @@
+"""What steering costs beside the unsteered model: the whole of `steer`, and one answer."""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+
+import torch
+
+from bench.api import load_run
+from bench.backbones.backbone import Backbone
+from bench.backbones.hooks import edited
+from bench.backbones.scoring import read
+from bench.cost import clock
+from bench.methods.steering import router
+from bench.runs import experiment
+from bench.runs.records import read_result
+from bench.settings.compose import compose
+from bench.tasks.items import Item
+from bench.tasks.loading import load_task
+from benchmarks.table import Row, best_seconds
+
+MODELS = ("smollm2-135m", "flan-t5-base", "roberta-base")
+
+
+def rows(data_dir: Path | None, models: Sequence[str] = MODELS) -> list[Row]:
+    data = ["task=clinical-tf", f"data_dir={data_dir}"] if data_dir else ["task=starter"]
+    with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
+        keys = [*data, "open_book=true", "verifier=none", f"out={out}"]
+        return [row for model in models for row in _backbone([f"model={model}", *keys])]
+
+
+def _backbone(keys: list[str]) -> list[Row]:
+    (settings,) = compose("steer", keys)
+    task, folders = load_task(settings), []
+    items = [*task.train, *task.dev, *task.test]
+    router.trained(settings, task.train, task.dev, sorted({str(item.category) for item in task.train}))
+    ours, one_pass = best_seconds(
+        lambda: folders.extend(experiment.run(settings)), lambda: read(Backbone.load(settings), items), repeats=1
+    )
+    work = f"All of `steer`, {settings.model.name}, {task.name}"
+    note = f"{ours / one_pass:.2f} passes for {len(settings.methods)} methods; the router is trained beforehand"
+    backbone = Backbone.load(settings)
+    steered = [folder for folder in folders if read_result(folder).kind == "steering"]
+    return [
+        Row(work, f"two unsteered passes over {len(items):,} items", ours, 2 * one_pass, 1, note),
+        *(_latency(backbone, folder, task.dev[:48]) for folder in steered),
+    ]
+
+
+@torch.no_grad()
+def _latency(backbone: Backbone, folder: Path, items: Sequence[Item]) -> Row:
+    """The hardest case: one question at a time and a one-token answer, so that no later token dilutes the set-up."""
+    run = load_run(folder)
+    edit = run.predictor.cell  # hooked even if dev chose α = 0
+    first_step = {
+        "decoder": {"logits_to_keep": 1},
+        "encoder-decoder": {"decoder_input_ids": torch.zeros(1, 1, dtype=torch.long, device=backbone.device)},
+        "encoder": {},
+    }[backbone.layout.family]
+
+    def answer(item: Item, steered: bool) -> float:
+        start, encoded = clock(), backbone.codec.encode(item)
+        with edited(backbone, edit, [item], [encoded]) if steered else nullcontext():
+            backbone.model(input_ids=backbone.pad([encoded.prompt])[0], **first_step)
+        return clock() - start
+
+    routing = statistics.median(run.predictor.prepare([item]).seconds for item in items)
+    times = [[[answer(item, steered) for steered in (False, True)] for _ in range(4)] for item in items]
+    plain, steered = torch.tensor(times).amin(1).mean(0).tolist()
+    note = f"{steered / plain - 1:+.1%}" + (f"; its router takes {1000 * routing:.0f} ms more" if routing else "")
+    work = f"One answer, {run.result.model}, {run.result.method}"
+    return Row(work, "unsteered", 1000 * steered, 1000 * plain, 1 / 1.02, note, "ms")
