@@ -147,3 +147,33 @@ def test_make_passes_odd_values_through_as_text(tmp_path):
     )
     assert json.loads(done.stdout) == ["ask", *keys]
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_small_recipe_prints_the_papers_five_tables(tiny_model, tmp_path, capsys):
+    task = write_task(tmp_path / "t.csv", categories=("x", "y"))
+    keys = [f"model={tiny_model('smollm')}", f"task={task}", f"out={tmp_path}", f"verifier={tiny_model('nli')}"]
+    keys += [f"steering.router.path={tiny_model('roberta')}", "methods.random-vector.repeats=2"]
+    assert main(["steer", "recipe=medassess-small", *keys]) == 0
+    shown = capsys.readouterr().out
+    assert [f"Table {number}" in shown for number in range(1, 6)] == [True] * 5
+    (picture,) = tmp_path.glob("heatmap-*.png")
+    assert picture.name in (tmp_path / "paper-tables.md").read_text()
+
+
+def test_wandb_gets_each_trial_and_grid_and_no_item_text(run, tiny_task, tmp_path):
+    run("compare", "method=[medassess,full]", "wandb=offline", "sweep=none", "sweep.seeds=2", "train.epochs=1")
+    assert len(list(tmp_path.glob("runs/wandb/offline-run-*"))) == 3
+    written = b"".join(file.read_bytes() for file in tmp_path.glob("runs/wandb/**/*") if file.is_file())
+    assert b"accuracy/layer_1" in written
+    assert not any(line.split(",")[1].encode() in written for line in tiny_task.read_text().splitlines()[1:])
+
+
+def test_a_launchers_own_arguments_never_reach_hydra(run, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["tunesteer", "--local_rank=1"])
+    assert read_result(run("evaluate")["zero-shot"]).n == 15
+
+
+def test_a_dry_run_needs_no_model_or_data_and_writes_nothing(tmp_path, capsys):
+    assert main(["finetune", "model=mistral", "dry_run=true", f"out={tmp_path / 'runs'}"]) == 0
+    assert "10,178 train" in capsys.readouterr().out
+    assert not list(tmp_path.iterdir())
