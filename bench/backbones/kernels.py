@@ -1,5 +1,7 @@
 """Faster CPU kernels for the same arithmetic, swapped in for the length of a pass."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -12,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 
 Kernel = Callable[[Tensor], Tensor]
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 _FEWEST_ROWS = 32  # below this, oneDNN's set-up costs more than it saves
 
 
@@ -46,3 +49,22 @@ def swapped(model: nn.Module, for_linear: Callable[[Any], Kernel | None]) -> Ite
 
 def fast_kernels(model: nn.Module) -> AbstractContextManager[None]:
     return swapped(model, lambda layer: partial(linear, weight=matrix_of(layer), bias=layer.bias))
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """glibc hands each large tensor back to the system, which must then zero its pages again for the next one."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        # The values that glibc settles on by itself once a program has freed large blocks.
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)

@@ -1,5 +1,6 @@
 """Opens configurations, tokenizers and weights. No repository's code runs, and nothing is unpickled but tensors."""
 
+import os
 import pickle
 from typing import Any
 
@@ -24,6 +25,9 @@ AUTO_CLASSES = {
 }
 
 _SAFE = {"use_kernels": False}  # by default, transformers fetches compiled kernels from the Hub and runs them
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # saving a model imports DeepSpeed, which warns if left to guess
 
 # What matters in its load reports is checked below, and raised.
 transformers.logging.set_verbosity_error()

@@ -25,11 +25,11 @@ _KEY = "verifier"
 _VERDICTS = ("entailment", "contradiction", "neutral")  # what supports True or Yes, False or No, and Maybe
 
 
-def claim(item: Item, option: int) -> tuple[tuple[str, str], str]:
-    """The premise and hypothesis to judge, and the verdict that supports the option."""
+def _pairs(item: Item) -> list[tuple[str, str]]:
+    """The premises and hypotheses to judge."""
     if item.lettered:
-        return (item.evidence, f"{item.question} The answer is: {item.options[option]}"), "entailment"
-    return (item.evidence, item.question), _VERDICTS[option]
+        return [(item.evidence, f"{item.question} The answer is: {option}") for option in item.options]
+    return [(item.evidence, item.question)]
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,12 @@ class Verifier:
         return ModelSettings(name=_KEY, path=self.path)
 
     @cached_property
-    def labels(self) -> dict[int, str]:
-        labels = {index: name.lower() for index, name in load_config(self._source, _KEY).id2label.items()}
-        if set(labels.values()) != set(_VERDICTS):
+    def labels(self) -> list[int]:
+        """Where each verdict is among the model's outputs."""
+        labels = {name.lower(): index for index, name in load_config(self._source, _KEY).id2label.items()}
+        if set(labels) != set(_VERDICTS):
             raise UserError(f"verifier={self.path} must have the labels {', '.join(_VERDICTS)}. Or set verifier=none.")
-        return labels
+        return [labels[name] for name in _VERDICTS]
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -55,15 +56,21 @@ class Verifier:
         return model, load_tokenizer(self._source, _KEY)
 
     def supports(self, answers: Sequence[tuple[Item, int | None]]) -> list[bool | None]:
-        """None for an item without evidence. An answer that could not be read is not supported."""
-        claims = [claim(item, option) if item.evidence and option is not None else None for item, option in answers]
-        verdicts = self._verdicts([one[0] for one in claims if one])
-        return [
-            verdicts[digest(one[0])] == one[1] if one else False if item.evidence else None
-            for one, (item, _) in zip(claims, answers, strict=True)
-        ]
+        """Whether the evidence favours no other option over the answer. None for an item without evidence.
 
-    def _verdicts(self, pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+        The verifier must choose among the item's options. Left free, it calls most clinical evidence neutral.
+        """
+        known = self._judgements([pair for item, _ in answers if item.evidence for pair in _pairs(item)])
+
+        def supported(item: Item, option: int | None) -> bool:
+            judged = [known[digest(pair)] for pair in _pairs(item)]
+            support = [one[0] for one in judged] if item.lettered else judged[0][: len(item.options)]
+            return option is not None and support[option] == max(support)
+
+        return [supported(item, option) if item.evidence else None for item, option in answers]
+
+    def _judgements(self, pairs: Sequence[tuple[str, str]]) -> dict[str, list[float]]:
+        """The log-probability of each of the verdicts, by the pair's hash."""
         if not pairs:
             return {}
         key = digest([resolve(self.path, key=_KEY).fingerprint, str(self.dtype), code_digest()])
@@ -76,19 +83,18 @@ class Verifier:
         return known
 
     @torch.no_grad()
-    def _judge(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
+    def _judge(self, pairs: Sequence[tuple[str, str]]) -> list[list[float]]:
         model, tokenizer = self._loaded
         limit = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512))
         plain = as_text(tokenizer)
         encoded = [tokenizer(*map(plain, pair), truncation="longest_first", max_length=limit) for pair in pairs]
-        verdicts = [""] * len(pairs)
+        verdicts = torch.zeros(len(pairs), len(_VERDICTS))
         with fast_kernels(model), bar("Checking the evidence", len(pairs)) as progress:
             for rows in batches([len(one.input_ids) for one in encoded], model.device):
                 batch = tokenizer.pad([encoded[row] for row in rows], return_tensors="pt").to(model.device)
                 logits = model(**batch).logits
                 if not logits.isfinite().all():
                     raise NotFinite(f"The scores of verifier={self.path} are not numbers. Try dtype=float32.")
-                for row, label in zip(rows, logits.argmax(-1).tolist(), strict=True):
-                    verdicts[row] = self.labels[label]
+                verdicts[rows] = logits.float().log_softmax(-1)[:, self.labels].cpu()
                 progress.update(len(rows))
-        return verdicts
+        return verdicts.tolist()

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,14 +68,17 @@ def _healthfc(data_dir: Path | None) -> tuple[list[Item], dict[str, str]]:
 
 def starter(_data_dir: Path | None = None) -> Draft:
     items, sources = [], {}
+    seen: Counter[tuple[str, str]] = Counter()
     for path in sorted(STARTER.glob("*.jsonl")):
         sources[f"starter/{path.name}"] = f"sha256:{file_digest(path)}"
         for pair in map(json.loads, path.read_bytes().splitlines()):
             letters = "ab" if lot("letter", pair["id"]) < 0.5 else "ba"  # an id must not give the label away
-            # Pairs that swap the same words do so in both directions. Across a split, each would teach the other's
-            # wrong answer, and every fitted method would score below what it knows.
+            # Most pairs have a mirror, which swaps the same words the other way. Across a split each would teach the
+            # other's wrong answer, so the nth pair in one direction is grouped with the nth in the other.
             true, false = (set(re.findall(r"[\w-]+", pair[key].lower())) for key in ("true", "false"))
-            swap = " ".join(sorted(true ^ false)) or pair["id"]
+            direction = (" ".join(sorted(true - false)), " ".join(sorted(false - true)))
+            seen[direction] += 1
+            swap = f"{sorted(direction)} {seen[direction]}" if true != false else pair["id"]
             items += [
                 Item(
                     f"{pair['id']}-{letters[gold]}",

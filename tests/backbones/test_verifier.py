@@ -13,17 +13,21 @@ def test_support_equals_the_models_own_judgement_and_is_computed_once(tiny_model
     path = str(tiny_model("nli"))
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(path), AutoTokenizer.from_pretrained(path)
 
-    def verdict(premise, hypothesis):
-        return model.config.id2label[int(model(**tokenizer(premise, hypothesis, return_tensors="pt")).logits.argmax())]
+    def chance(verdict, premise, hypothesis):
+        logits = model(**tokenizer(premise, hypothesis, return_tensors="pt")).logits[0]
+        return float(logits.detach().softmax(0)[model.config.label2id[verdict]])
+
+    def favoured(item):
+        if item.lettered:
+            hypotheses = [f"{item.question} The answer is: {option}" for option in item.options]
+            chances = [chance("entailment", item.evidence, hypothesis) for hypothesis in hypotheses]
+        else:
+            chances = [chance(verdict, item.evidence, item.question) for verdict in ("entailment", "contradiction")]
+        return item.options[chances.index(max(chances))]
 
     words = [replace(item, question=item.question[: 9 * n + 9]) for n, item in enumerate(items(12))]
     asked = [(item, option) for item in words + items(3, lettered=True) for option in (0, 1)]
-    expected = [
-        verdict(item.evidence, f"{item.question} The answer is: {item.options[option]}") == "entailment"
-        if item.lettered
-        else verdict(item.evidence, item.question) == ("entailment", "contradiction")[option]
-        for item, option in asked
-    ]
+    expected = [item.options[option] == favoured(item) for item, option in asked]
     assert set(expected) == {True, False}
     assert Verifier(path, torch.float32, tmp_path).supports(asked) == expected
     monkeypatch.delattr(Verifier, "_judge")

@@ -1,36 +1,12 @@
 """Faster training on CPUs, with the arithmetic of autocast: float32 weights and sums, products in the run's dtype."""
 
-import ctypes
-import platform
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bench.backbones.kernels import Kernel, linear, swapped
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """glibc hands each large tensor back to the system, which must then zero its pages again for the next one."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        # The values that glibc settles on by itself once a program has freed large blocks.
-        libc.mallopt(_M_MMAP_MAX, 65536)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        libc.malloc_trim(0)
 
 
 class _Product(torch.autograd.Function):

@@ -1,6 +1,5 @@
 """Trains one trial in this process, which is the only one or one of DeepSpeed's ranks."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -24,9 +23,6 @@ from bench.settings.training import LoraSettings
 
 _SCHEDULES = {"constant": "constant_with_warmup", "linear": "linear", "cosine": "cosine"}
 _OPTIMIZERS = {"adamw": "adamw_torch_fused", "sgd": "sgd"}
-
-if not torch.cuda.is_available():
-    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # accelerate imports DeepSpeed, which warns if left to guess
 
 
 @dataclass(frozen=True)

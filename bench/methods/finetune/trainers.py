@@ -17,10 +17,11 @@ from transformers import Trainer, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
 from bench.backbones.codec import IGNORED
+from bench.backbones.kernels import reusing_memory
 from bench.backbones.layouts import layout_of
 from bench.methods.finetune import weights
 from bench.methods.finetune.batches import Rows, Steps, cut, label_count, pad, padded_size
-from bench.methods.finetune.kernels import reusing_memory, step_kernels
+from bench.methods.finetune.kernels import step_kernels
 from bench.methods.finetune.packing import pack, packed, packed_size
 
 _WEIGHTS = "trained.safetensors"

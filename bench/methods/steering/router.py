@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from bench.backbones.kernels import fast_kernels
+from bench.backbones.kernels import fast_kernels, reusing_memory
 from bench.backbones.loading import load_model, load_new_classifier, load_tokenizer, resolve_dtype
 from bench.backbones.source import resolve
 from bench.cost import Cost, measure
@@ -90,7 +90,7 @@ def trained(settings: Settings, train: Sequence[Item], dev: Sequence[Item], cate
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / _NOTES).is_file():
             shutil.rmtree(folder, ignore_errors=True)
-            with torch.random.fork_rng():
+            with torch.random.fork_rng(), reusing_memory():
                 torch.manual_seed(settings.seed)
                 _train(settings, train, dev, categories, folder)
     return Router(folder, dtype)
