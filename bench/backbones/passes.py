@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from transformers import DynamicCache, EncoderDecoderCache
 
 from bench.backbones.answers import Tree, head_input, option_scores
+from bench.backbones.attention import in_strips
 from bench.backbones.backbone import Backbone
 from bench.backbones.codec import Encoded
 from bench.backbones.edits import Positions, shifted
@@ -117,7 +118,7 @@ KeysAndValues = dict[int, tuple[Tensor, Tensor]]
 def prefill(backbone: Backbone, rows: Sequence[Sequence[int]], before: KeysAndValues) -> KeysAndValues:
     """Padding is on the right, where no real token of a causal model sees it, so there is no mask."""
     collector = _Collector(before, len(backbone.blocks))
-    with suppress(Enough):
+    with suppress(Enough), in_strips(backbone.config, backbone.device):
         backbone.stack(input_ids=backbone.pad(rows)[0], cache=collector, use_cache=True)
     return collector.kept
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from bench.backbones.attention import implementation
 from bench.backbones.codec import IGNORED
 from bench.backbones.layouts import layout_of
 from bench.methods.finetune.batches import Rows
@@ -115,8 +116,7 @@ def packed(model: Any, layout: Pack) -> Iterator[None]:
         return output.new_zeros(1, sum(layout.lengths), output.shape[2]).index_copy(1, layout.supervised, output)
 
     with ExitStack() as undo:
-        undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
-        config._attn_implementation = _ATTENTION
+        undo.enter_context(implementation(config, _ATTENTION))
         undo.enter_context(model.get_submodule(parts.stack).register_forward_hook(narrow_output))
         # Nothing reads the last block's feed-forward output at the other positions.
         if mlp := getattr(model.get_submodule(parts.blocks)[-1], "mlp", None):

@@ -1,0 +1,54 @@
+"""Causal attention for a prompt on a CPU, a strip of queries at a time.
+
+torch's CPU kernel multiplies each query with up to 512 keys, even those that come after it, and always in float32.
+Strips skip those keys, and run at the model's own precision, as transformers' eager attention does.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import eager_mask
+
+_NAME = "tunesteer_strips"
+_STRIP = 64
+
+
+def _attend(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, *, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    rows, heads, length, width = query.shape
+    shared, earlier = key.shape[1], key.shape[2] - length  # several heads may share their keys
+    keys, values = key.flatten(0, 1), value.flatten(0, 1)
+    output = query.new_empty(rows, length, heads, width)
+    for start in range(0, length, _STRIP):
+        strip, seen = slice(start, start + _STRIP), earlier + start + _STRIP
+        queries = query[:, :, strip].reshape(rows * shared, -1, width)
+        hidden = mask[0, 0, strip, :seen].repeat(
+            heads // shared, 1
+        )  # the same for every row, with padding on the right
+        weights = torch.baddbmm(hidden, queries, keys[:, :seen].mT, alpha=scaling).softmax(-1)
+        output[:, strip] = torch.bmm(weights, values[:, :seen]).view(rows, heads, -1, width).transpose(1, 2)
+    return output, None
+
+
+AttentionInterface.register(_NAME, _attend)
+AttentionMaskInterface.register(_NAME, eager_mask)
+
+
+@contextmanager
+def implementation(config: Any, name: str) -> Iterator[None]:
+    before, config._attn_implementation = config._attn_implementation, name
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
+
+
+def in_strips(config: Any, device: torch.device) -> AbstractContextManager[None]:
+    """A model that asks for more than SDPA offers, such as Gemma 2's capped scores, keeps its own attention."""
+    current = config._attn_implementation
+    return implementation(config, _NAME if device.type == "cpu" and current == "sdpa" else current)
