@@ -36,17 +36,21 @@ def _backbone(keys: list[str]) -> list[Row]:
     (settings,) = compose("steer", keys)
     task, folders = load_task(settings), []
     items = [*task.train, *task.dev, *task.test]
-    router.trained(settings, task.train, task.dev, sorted({str(item.category) for item in task.train}))
-    ours, one_pass = best_seconds(
-        lambda: folders.extend(experiment.run(settings)), lambda: read(Backbone.load(settings), items), repeats=1
+    routed = router.trained(settings, task.train, task.dev, sorted({str(item.category) for item in task.train}))
+    whole, routing, one_pass = best_seconds(
+        lambda: folders.extend(experiment.run(settings)),
+        lambda: [routed.prepare(split) for split in (task.dev, task.test)],
+        lambda: read(Backbone.load(settings), items),
+        repeats=1,
     )
+    ours = whole - routing
     work = f"All of `steer`, {settings.model.name}, {task.name}"
-    note = f"{ours / one_pass:.2f} passes for {len(settings.methods)} methods; the router is trained beforehand"
+    note = f"{ours / one_pass:.2f} passes for {len(settings.methods)} methods; without the router and the verifier"
     backbone = Backbone.load(settings)
     steered = [folder for folder in folders if read_result(folder).kind == "steering"]
     return [
         Row(work, f"two unsteered passes over {len(items):,} items", ours, 2 * one_pass, 1, note),
-        *(_latency(backbone, folder, task.dev[:48]) for folder in steered),
+        *(_latency(backbone, folder, task.dev[:24]) for folder in steered),
     ]
 
 

@@ -27,9 +27,7 @@ def _attend(
     for start in range(0, length, _STRIP):
         strip, seen = slice(start, start + _STRIP), earlier + start + _STRIP
         queries = query[:, :, strip].reshape(rows * shared, -1, width)
-        hidden = mask[0, 0, strip, :seen].repeat(
-            heads // shared, 1
-        )  # the same for every row, with padding on the right
+        hidden = mask[0, 0, strip, :seen].repeat(heads // shared, 1)  # padding is on the right, so rows agree
         weights = torch.baddbmm(hidden, queries, keys[:, :seen].mT, alpha=scaling).softmax(-1)
         output[:, strip] = torch.bmm(weights, values[:, :seen]).view(rows, heads, -1, width).transpose(1, 2)
     return output, None

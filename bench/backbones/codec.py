@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import permutations
 from typing import Any
 
@@ -47,6 +47,7 @@ class Encoded:
     unknown: int  # tokens that the vocabulary lacks
     text: str
     spans: tuple[tuple[int, int], ...]  # in `text`; see prompts.Body
+    tokens: Any  # the tokenizer's own record of `text`, with offsets, if it keeps one
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,14 @@ class Codec:
         if self.family == "decoder":
             room -= max(MAX_NEW_TOKENS, *(len(target) for target in self._targets(item)))
         text, spans = self._text(item, self.shots)
-        ids = self._prompt_ids(text)
+        ids, tokens = self._prompt(text)
         truncated = len(ids) > room
         if truncated:
             text, spans = self._text(*self._shorten(item, room))
-            ids = self._prompt_ids(text)
+            ids, tokens = self._prompt(text)
         positions = {"decoder": len(ids) - 1, "encoder-decoder": 0, "encoder": len(ids) - len(self._trail)}
         unknown = ids.count(self.tokenizer.unk_token_id) - self._lead.count(self.tokenizer.unk_token_id)
-        return Encoded(ids, answers, positions[self.family], truncated, unknown, text, spans)
+        return Encoded(ids, answers, positions[self.family], truncated, unknown, text, spans, tokens)
 
     def example(self, item: Item) -> Example:
         """The item with its answer, for training. Only the answer and its end token carry a loss."""
@@ -115,12 +116,19 @@ class Codec:
         return Example(prompt + target, [IGNORED] * len(prompt) + target, encoded.truncated)
 
     def token_spans(self, encoded: Encoded) -> list[tuple[int, int]]:
-        """`encoded.spans` in tokens. They are counted from prefixes, since BioGPT's tokenizer gives no offsets."""
-        edges = sorted({edge for span in encoded.spans for edge in span})
-        prefixes = self.tokenizer([encoded.text[:edge].rstrip() for edge in edges], add_special_tokens=False)
-        last = len(encoded.prompt) - 1
-        at = {edge: min(len(self._lead) + len(ids), last) for edge, ids in zip(edges, prefixes.input_ids, strict=True)}
-        return [(at[start], at[end]) for start, end in encoded.spans]
+        """`encoded.spans` in tokens."""
+        offsets = encoded.tokens and encoded.tokens.offsets
+
+        @cache
+        def column(edge: int) -> int:
+            before = encoded.text[:edge].rstrip()
+            if offsets:
+                count = bisect_left(offsets, len(before), key=lambda offset: offset[0])
+            else:  # BioGPT's tokenizer gives none
+                count = len(self._ids(before))
+            return min(len(self._lead) + count, len(encoded.prompt) - 1)
+
+        return [(column(start), column(end)) for start, end in encoded.spans]
 
     def preamble(self) -> Ids:
         """The start of every prompt: a chat template's header, and the shots."""
@@ -129,8 +137,9 @@ class Codec:
     def _ids(self, text: str) -> Ids:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def _prompt_ids(self, text: str) -> Ids:
-        return self._lead + self._ids(text) + self._trail
+    def _prompt(self, text: str) -> tuple[Ids, Any]:
+        tokens = self.tokenizer(text, add_special_tokens=False)
+        return (*self._lead, *tokens.input_ids, *self._trail), tokens.encodings and tokens.encodings[0]
 
     def _special_tokens(self) -> tuple[Ids, Ids]:
         bare, whole = self._ids("a"), tuple(self.tokenizer.encode("a"))
@@ -197,7 +206,7 @@ class Codec:
         ]
 
         def fits(version: tuple[Item, Sequence[Item]]) -> bool:
-            return len(self._prompt_ids(self._text(*version)[0])) <= room
+            return len(self._prompt(self._text(*version)[0])[0]) <= room
 
         for most, cut in cuts:
             if fits(cut(most)):

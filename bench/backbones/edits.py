@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,15 +38,15 @@ class Edit:
 
 def span_weights(spans: Sequence[Sequence[tuple[int, int]]], offsets: Sequence[int], columns: int) -> Tensor:
     """[items, spans, columns]: multiplied with a block's output, the mean over each span. An empty span gives zero."""
-    weights = torch.zeros(len(spans), max(map(len, spans)), columns)
+    weights = np.zeros((len(spans), max(map(len, spans)), columns), np.float32)
     for row, (parts, offset) in enumerate(zip(spans, offsets, strict=True)):
         for part, (start, end) in enumerate(parts):
             weights[row, part, start + offset : end + offset] = 1 / max(end - start, 1)
-    return weights
+    return torch.from_numpy(weights)
 
 
 def pool(weights: Tensor, hidden: Tensor) -> Tensor:
-    return weights.to(hidden.device) @ hidden[:, : weights.shape[-1]].float()
+    return weights.to(hidden.device) @ hidden[..., : weights.shape[-1], :].float()
 
 
 def shifted(hidden: Tensor, shift: Tensor) -> Tensor:

@@ -23,44 +23,50 @@ class _Hooks:
         longest = max(len(one.prompt) for one in batch)
         left_padded = backbone.layout.family == "decoder"
         offsets = [longest - len(one.prompt) if left_padded else 0 for one in batch]
-        self.answer = torch.tensor([one.position + offset for one, offset in zip(batch, offsets, strict=True)])
+        self.answer = [one.position + offset for one, offset in zip(batch, offsets, strict=True)]
         if edit.taps:
             self.weights = span_weights([backbone.codec.token_spans(one) for one in batch], offsets, longest - 1)
-        self.rows = torch.arange(len(batch))
         self.seen = self.end = 0  # the columns of the current call; those before it are in the cache
         self.states: dict[int, Tensor] = {}
-        self.means: dict[int, Tensor] = {}
+        self.tapped: dict[int, Tensor] = {}
         self.shift = torch.empty(0)
 
     def begin(self, stack: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
         cache = kwargs.get("cache")
         self.seen = int(cache.get_seq_length()) if cache is not None else 0
 
+    def _by_item(self, state: Tensor) -> Tensor:
+        """[items, copies, columns, width]: beam search and sampling repeat each item's row."""
+        return state.unflatten(0, (len(self.items), -1))
+
     def tap(self, index: int, state: Tensor) -> None:
         if not self.seen:
-            self.means[index] = pool(self.weights, state)
+            self.tapped[index] = self._by_item(state)[:, 0]
 
     def count(self, index: int, state: Tensor) -> None:
         self.end = self.seen + state.shape[1]
 
     def note(self, index: int, state: Tensor) -> None:
         if not self.seen:
-            self.states[index] = state[self.rows, self.answer]
+            self.states[index] = torch.stack([self._by_item(state)[row, 0, at] for row, at in enumerate(self.answer)])
 
     def steer(self, state: Tensor) -> Tensor:
         if self.seen and self.edit.positions == "first":
             return state
         if not self.seen:
-            states, pooled = (
+            states, tapped = (
                 torch.stack([one.to(state.device) for one in kept.values()], 1) if kept else torch.empty(0)
-                for kept in (self.states, self.means)
+                for kept in (self.states, self.tapped)
             )
+            pooled = pool(self.weights[:, None], tapped) if self.tapped else tapped
             self.shift = self.edit.alpha * self.edit.shift(View(self.items, states, pooled))
         # Counted from the end, because the head may be given only the last columns.
-        after = torch.arange(self.end - state.shape[1], self.end)[None] - self.answer[:, None]
-        chosen = {"first": after == 0, "answer": after >= 0, "all": torch.ones_like(after, dtype=torch.bool)}
-        mask = chosen[self.edit.positions][..., None].to(state.device)
-        return torch.where(mask, shifted(state, self.shift[:, None]), state)
+        start, state = self.end - state.shape[1], self._by_item(state).clone()
+        for row, at in enumerate(self.answer):
+            first, last = {"first": (at, at + 1), "answer": (at, self.end), "all": (0, self.end)}[self.edit.positions]
+            columns = slice(max(first - start, 0), max(last - start, 0))
+            state[row, :, columns] = shifted(state[row, :, columns], self.shift[row])
+        return state.flatten(0, 1)
 
 
 @contextmanager

@@ -45,6 +45,8 @@ def test_steering_applies_to_a_transformers_model_and_leaves_it_as_it_was(run, t
     greedy = {"max_new_tokens": 6, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
     with load_run(folders[method]).steer(model, tokenizer, row["question"]) as inputs:
         cached, uncached = (model.generate(**inputs, **greedy, use_cache=cache) for cache in (True, False))
+        beams = model.generate(**inputs, **greedy, num_beams=2)
+    torch.testing.assert_close(beams.logits[0], cached.logits[0].expand(2, -1), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(cached.logits, uncached.logits, atol=1e-4, rtol=1e-4)
     for name, logits in ((method, cached.logits[0][0]), ("zero-shot", model(**inputs).logits[0, -1])):
         recorded = next(one for one in read_predictions(folders[name]) if one["id"] == row["id"])
