@@ -36,16 +36,14 @@ def _backbone(keys: list[str]) -> list[Row]:
     (settings,) = compose("steer", keys)
     task, folders = load_task(settings), []
     items = [*task.train, *task.dev, *task.test]
-    routed = router.trained(settings, task.train, task.dev, sorted({str(item.category) for item in task.train}))
-    whole, routing, one_pass = best_seconds(
-        lambda: folders.extend(experiment.run(settings)),
-        lambda: [routed.prepare(split) for split in (task.dev, task.test)],
-        lambda: read(Backbone.load(settings), items),
-        repeats=1,
+    router.trained(settings, task.train, task.dev, sorted({str(item.category) for item in task.train}))
+    ours, one_pass = best_seconds(
+        lambda: folders.extend(experiment.run(settings)), lambda: read(Backbone.load(settings), items), repeats=1
     )
-    ours = whole - routing
     work = f"All of `steer`, {settings.model.name}, {task.name}"
-    note = f"{ours / one_pass:.2f} passes for {len(settings.methods)} methods; without the router and the verifier"
+    note = (
+        f"{ours / one_pass:.2f} passes for {len(settings.methods)} methods; with routing, but not the router's training"
+    )
     backbone = Backbone.load(settings)
     steered = [folder for folder in folders if read_result(folder).kind == "steering"]
     return [

@@ -19,16 +19,18 @@ from bench.errors import UserError
 from bench.files import code_digest, digest, write_json
 from bench.progress import bar
 from bench.settings.schema import ModelSettings
-from bench.tasks.items import Item
+from bench.tasks.items import YES_NO_MAYBE, Item
 
 _KEY = "verifier"
 _VERDICTS = ("entailment", "contradiction", "neutral")  # what supports True or Yes, False or No, and Maybe
 
 
 def _pairs(item: Item) -> list[tuple[str, str]]:
-    """The premises and hypotheses to judge."""
+    """The premises and hypotheses to judge: one for each option, or one for a statement."""
     if item.lettered:
         return [(item.evidence, f"{item.question} The answer is: {option}") for option in item.options]
+    if item.question.rstrip().endswith("?"):  # a question asserts nothing, so the verifier must see it answered
+        return [(item.evidence, f"{item.question} {reply}.") for reply in YES_NO_MAYBE[: len(item.options)]]
     return [(item.evidence, item.question)]
 
 
@@ -64,7 +66,7 @@ class Verifier:
 
         def supported(item: Item, option: int | None) -> bool:
             judged = [known[digest(pair)] for pair in _pairs(item)]
-            support = [one[0] for one in judged] if item.lettered else judged[0][: len(item.options)]
+            support = [one[0] for one in judged] if len(judged) > 1 else judged[0][: len(item.options)]
             return option is not None and support[option] == max(support)
 
         return [supported(item, option) if item.evidence else None for item, option in answers]

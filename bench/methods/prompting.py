@@ -10,10 +10,13 @@ from typing import Any
 from bench.errors import UserError
 from bench.files import digest, write_json
 from bench.methods.base import Fit, Predictor, Workbench
+from bench.methods.reading_plan import check, plan
 from bench.methods.sitting import Answers, Sitting
 from bench.settings.schema import MethodSettings, Settings
 from bench.tasks.items import Item
 from bench.tasks.loading import load_task
+
+__all__ = ["check", "fit", "load", "plan"]
 
 _FILE = "shots.json"
 

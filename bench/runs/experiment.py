@@ -15,25 +15,17 @@ from bench.runs.identity import Identity
 from bench.runs.records import reprice
 from bench.settings.schema import MethodSettings, Settings
 from bench.tasks.items import Task
-from bench.tasks.loading import load_task, workload
+from bench.tasks.loading import load_task
 
 
 def plan(settings: Settings) -> str:
     """What a dry run prints. It downloads neither weights nor data."""
-    size = workload(settings)
-    lines = [
-        f"{settings.model.name} on {settings.task.name}: {size.train:,} train, {size.dev:,} dev and "
-        f"{size.test:,} test items{'' if size.exact else ' (nominal)'}.",
-        f"Methods: {', '.join(method.name for method in settings.methods)}.",
-    ]
-    for method in settings.methods:
-        if planner := getattr(importlib.import_module(method.module), "plan", None):
-            lines += ["", planner(settings, method)]
-    return "\n".join(lines)
+    planners = ((getattr(importlib.import_module(one.module), "plan", None), one) for one in settings.methods)
+    return "\n\n".join(dict.fromkeys(planner(settings, method) for planner, method in planners if planner))
 
 
 def _check(settings: Settings, methods: Sequence[MethodSettings]) -> None:
-    for method in methods:
+    for method in sorted(methods, key=lambda method: not method.tunes):  # the larger need is named first
         if check := getattr(importlib.import_module(method.module), "check", None):
             check(settings, method)
 

@@ -21,11 +21,13 @@ def test_support_equals_the_models_own_judgement_and_is_computed_once(tiny_model
         if item.lettered:
             hypotheses = [f"{item.question} The answer is: {option}" for option in item.options]
             chances = [chance("entailment", item.evidence, hypothesis) for hypothesis in hypotheses]
+        elif item.question.endswith("?"):
+            chances = [chance("entailment", item.evidence, f"{item.question} {reply}.") for reply in ("Yes", "No")]
         else:
             chances = [chance(verdict, item.evidence, item.question) for verdict in ("entailment", "contradiction")]
         return item.options[chances.index(max(chances))]
 
-    words = [replace(item, question=item.question[: 9 * n + 9]) for n, item in enumerate(items(12))]
+    words = [replace(item, question=item.question[: 9 * n + 9] + ".?"[n % 2]) for n, item in enumerate(items(12))]
     asked = [(item, option) for item in words + items(3, lettered=True) for option in (0, 1)]
     expected = [item.options[option] == favoured(item) for item, option in asked]
     assert set(expected) == {True, False}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from bench import launch
 from bench.cli import main
 from bench.runs.records import read_result
 from bench.settings import catalogue
@@ -79,7 +80,7 @@ def test_compare_writes_whole_records_with_no_item_text_and_a_table_from_them(ti
         ("steer out=", "has no value"),
         ("steer task=missing.csv", "missing.csv"),
         ("steer task=starter model=./nowhere", "is not a folder"),
-        ("steer task=starter model=mistral", "model.path=<folder>"),
+        ("steer task=starter model=biogpt", "model.path=<folder>"),
         ("steer task=starter out=/dev/null/runs", "must be a folder"),
         ("ask question=why", "needs run="),
         ("ask run=nowhere question=why", "not a finished run"),
@@ -177,3 +178,12 @@ def test_a_dry_run_needs_no_model_or_data_and_writes_nothing(tmp_path, capsys):
     assert main(["finetune", "model=mistral", "dry_run=true", f"out={tmp_path / 'runs'}"]) == 0
     assert "10,178 train" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
+
+
+def test_a_backbone_too_large_to_answer_with_is_refused_before_any_download(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr(launch, "node", lambda launcher: launch.Node(24 * launch.GIB, 2))
+    keys = ["model=gemma3", "dtype=bfloat16", f"out={tmp_path}"]
+    assert main(["steer", *keys]) == 2
+    assert "needs 52 GiB, and this machine has 24 GiB" in capsys.readouterr().err
+    assert main(["steer", *keys, "dry_run=true"]) == 0
+    assert "in 6,641 items" in capsys.readouterr().out  # 4,096 of train, dev and test

@@ -13,12 +13,11 @@ from bench.launch import GIB, Node
 from bench.methods.finetune import grid, memory
 from bench.methods.finetune.grid import Trial
 from bench.methods.finetune.memory import USABLE, Demand, Footprint, Resources
+from bench.methods.planning import count, duration, gib, nominal_speed, section
 from bench.settings import catalogue
 from bench.settings.schema import MethodSettings, ModelSettings, Settings
 from bench.settings.training import EngineSettings
 
-# Nominal sustained FLOP/s, by the bytes of a value: an A100 at half its peak, and one core of a recent server.
-_GPU_SPEED, _CORE_SPEED = {2: 150e12, 4: 10e12}, {2: 100e9, 4: 50e9}
 _OFFLOAD_SECONDS = 1e-9  # for each weight in each step: its trips over PCIe, and its update on the CPU
 _CARDS_GIB, _MOST_CARDS = (24, 40, 80, 140), 8
 _SMALLER = ("smollm2-360m", "smollm2-135m", "flan-t5-small")
@@ -43,30 +42,30 @@ def plan(settings: Settings, method: MethodSettings) -> str:
     flops, seconds, speed = _work(settings, need, node, resources, trials)
     at_once = _at_once(settings, trials)
     lines = {
-        "Model": f"{_count(need.parameters)} parameters, {_count(need.trained)} trained; float32 masters, "
+        "Model": f"{count(need.parameters)} parameters, {count(need.trained)} trained; float32 masters, "
         f"computed in {'bfloat16' if need.value_bytes == 2 else 'float32'}",
         "Data": f"{data.train:,} train, {data.dev:,} dev and {data.test:,} test items"
         + ("" if data.exact else " (nominal: not yet downloaded)"),
         "Trials": f"{len(trials)} (rates {rates}; epochs {counts}; seeds {len(settings.seeds(method))}), "
         f"{epochs:,} epochs in all",
-        "Tokens": f"about {_count(epochs * data.train * need.mean_tokens)} trained on, "
+        "Tokens": f"about {count(epochs * data.train * need.mean_tokens)} trained on, "
         f"{need.mean_tokens} in an average item",
         "Engine": f"{resources.engine} × {resources.processes}, micro-batches of {resources.micro_batch_tokens:,} "
         f"tokens, checkpointing {'on' if resources.checkpointing else 'off'}",
         "Memory": f"about {_needs(size)}; {_has(settings, node)}",
-        "Time": f"roughly {_duration(seconds)}"
+        "Time": f"roughly {duration(seconds)}"
         + (
-            f", or {_duration(seconds * -(-len(trials) // at_once) / len(trials))} with {at_once} trials at once"
+            f", or {duration(seconds * -(-len(trials) // at_once) / len(trials))} with {at_once} trials at once"
             if at_once > 1
             else ""
         )
         + f" (an estimate: {flops:.1e} FLOPs at a nominal {speed / 1e12:.3g} TFLOP/s)",
-        "Disk": f"up to {_gib(disk_bytes(settings, method, need))} while it runs, "
-        f"{_gib(len(settings.seeds(method)) * 4 * need.parameters)} kept; {_gib(_room(settings.out))} free",
+        "Disk": f"up to {gib(disk_bytes(settings, method, need))} while it runs, "
+        f"{gib(len(settings.seeds(method)) * 4 * need.parameters)} kept; {gib(_room(settings.out))} free",
         "Fits": f"no. {refusal}" if (refusal := _refusal(settings, method, need, node)) else "yes",
     }
     heading = f"Plan for {method.name} fine-tuning of {settings.model.name} on {settings.task.name}"
-    return "\n".join([heading, *(f"  {name:<7} {text}" for name, text in lines.items())])
+    return section(heading, lines)
 
 
 def _work(
@@ -76,9 +75,7 @@ def _work(
     epochs, scorings = sum(trial.epochs[-1] for trial in trials), sum(len(trial.epochs) for trial in trials)
     passes = (2 if need.frozen else 3) + resources.checkpointing
     flops = need.item_flops * (passes * epochs * need.data.train + scorings * need.data.dev)
-    speed = (
-        _GPU_SPEED[need.value_bytes] * resources.processes if node.gpus else _CORE_SPEED[need.value_bytes] * node.cores
-    )
+    speed = nominal_speed(node, need.value_bytes, resources.processes)
     steps = epochs * math.ceil(need.data.train / settings.train.batch_size)
     waiting = steps * need.parameters * _OFFLOAD_SECONDS if resources.engine == "zero3-offload" else 0
     return flops, flops / speed + waiting / resources.processes, speed
@@ -120,7 +117,7 @@ def _refusal(settings: Settings, method: MethodSettings, need: Demand, node: Nod
     if (disk := disk_bytes(settings, method, need)) > (room := _room(settings.out)):
         fewer = "a lower launcher.parallel, " if settings.launcher.name == "slurm" else ""
         return (
-            f"{what} needs up to {_gib(disk)} of disk, and {settings.out} has room for {_gib(room)}. "
+            f"{what} needs up to {gib(disk)} of disk, and {settings.out} has room for {gib(room)}. "
             f"Set out= to a larger disk, or keep fewer models at once: {fewer}one value of train.epochs, or sweep=none."
         )
     return None
@@ -165,34 +162,16 @@ def _larger_nodes(settings: Settings, need: Demand) -> list[str]:
     offload = memory.footprint(need, "zero3-offload", 1, 1024, True, True)
     return [
         *([f"GPUs: {', or '.join(ways)}{keys}"] if ways else []),
-        f"engine=zero3-offload, on one GPU of {_gib(offload.card / USABLE)} with {_gib(offload.host / USABLE)} of "
+        f"engine=zero3-offload, on one GPU of {gib(offload.card / USABLE)} with {gib(offload.host / USABLE)} of "
         f"main memory{install}",
     ]
 
 
 def _needs(size: Footprint) -> str:
-    return (f"{_gib(size.card)} on each GPU and " if size.card else "") + f"{_gib(size.host)} of main memory"
+    return (f"{gib(size.card)} on each GPU and " if size.card else "") + f"{gib(size.host)} of main memory"
 
 
 def _has(settings: Settings, node: Node) -> str:
     where = "the node asked of Slurm" if settings.launcher.name == "slurm" else "this machine"
-    cards = f"{node.gpus} × {_gib(node.gpu_memory)} of GPU memory" if node.gpus else "no GPU"
-    return f"{where} has {cards} and {_gib(node.memory)} of main memory"
-
-
-def _gib(size: float) -> str:
-    return f"{size / GIB:,.{0 if size >= 10 * GIB else 1}f} GiB"
-
-
-def _count(number: int) -> str:
-    for scale, word in ((1e9, "billion"), (1e6, "million")):
-        if number >= scale:
-            return f"{number / scale:.3g} {word}"
-    return f"{number:,}"
-
-
-def _duration(seconds: float) -> str:
-    for scale, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
-        if seconds >= 2 * scale:
-            return f"{seconds / scale:,.0f} {unit}"
-    return f"{math.ceil(seconds)} s"
+    cards = f"{node.gpus} × {gib(node.gpu_memory)} of GPU memory" if node.gpus else "no GPU"
+    return f"{where} has {cards} and {gib(node.memory)} of main memory"
