@@ -15,7 +15,7 @@ class LauncherSettings(Frozen):
     account: str | None = None
     qos: str | None = None
     constraint: str | None = None
-    minutes: int = Field(1440, ge=3)  # Slurm's warning comes up to two and a half minutes before the end
+    minutes: int = Field(default=1440, ge=3)  # Slurm's warning comes up to two and a half minutes before the end
     requeues: NonNegativeInt = 10
     gpus: NonNegativeInt = 1
     gpu_memory_gib: PositiveFloat = 80
