@@ -1,4 +1,4 @@
-# Of the wordings tried on dev, the one that gave the best zero-shot accuracy.
+# Of four wordings, this gave the best mean zero-shot accuracy on clinical-tf dev, over one backbone of each family.
 name: default
 chat: true
 spell_symbols: true
