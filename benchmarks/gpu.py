@@ -29,7 +29,8 @@ from bench.backbones.backbone import Backbone
 from bench.backbones.codec import Codec
 from bench.backbones.edits import Edit
 from bench.backbones.hooks import edited
-from bench.backbones.loading import load_config, load_model, load_tokenizer, resolve_dtype
+from bench.backbones.loading import load_config, load_model, load_tokenizer
+from bench.backbones.precision import resolve_dtype
 from bench.backbones.scoring import read
 from bench.cost import clock, measure
 from bench.errors import UserError

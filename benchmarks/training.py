@@ -23,7 +23,8 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from bench.backbones.codec import Codec, Example
-from bench.backbones.loading import load_config, load_model, load_tokenizer, resolve_dtype
+from bench.backbones.loading import load_config, load_model, load_tokenizer
+from bench.backbones.precision import resolve_dtype
 from bench.cost import clock
 from bench.methods.finetune import memory, weights
 from bench.methods.finetune.grid import Trial

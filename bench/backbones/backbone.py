@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from bench.backbones.codec import Codec
 from bench.backbones.layouts import Layout, layout_of
-from bench.backbones.loading import load_model, load_tokenizer, resolve_dtype
+from bench.backbones.loading import load_model, load_tokenizer
+from bench.backbones.precision import resolve_dtype
 from bench.settings.schema import Settings
 from bench.tasks.items import Item
 

@@ -11,12 +11,9 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 
 from bench.backbones.layouts import layout_of
-from bench.backbones.precision import resolve_dtype
 from bench.backbones.source import explained, resolve
 from bench.errors import UserError
 from bench.settings.schema import ModelSettings
-
-__all__ = ["AUTO_CLASSES", "load_config", "load_model", "load_new_classifier", "load_tokenizer", "resolve_dtype"]
 
 AUTO_CLASSES = {
     "decoder": "AutoModelForCausalLM",

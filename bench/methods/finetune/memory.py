@@ -17,7 +17,8 @@ from transformers.pytorch_utils import Conv1D
 from bench import launch
 from bench.backbones.flops import forward_flops
 from bench.backbones.layouts import layout_of
-from bench.backbones.loading import AUTO_CLASSES, load_config, resolve_dtype
+from bench.backbones.loading import AUTO_CLASSES, load_config
+from bench.backbones.precision import resolve_dtype
 from bench.errors import UserError
 from bench.launch import GIB, Node
 from bench.methods.finetune import grid, weights

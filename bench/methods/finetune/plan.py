@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from bench import launch, tracking
+from bench import launch
 from bench.errors import UserError
 from bench.files import folder_bytes
 from bench.launch import GIB, Node
@@ -29,7 +29,6 @@ def check(settings: Settings, method: MethodSettings) -> None:
     if refusal := _refusal(settings, method, need, node):
         raise UserError(refusal)
     launch.check(settings.launcher)
-    tracking.check(settings.wandb)
 
 
 def plan(settings: Settings, method: MethodSettings) -> str:

@@ -12,7 +12,8 @@ from transformers import PrinterCallback, set_seed
 from bench.backbones.codec import Example
 from bench.backbones.flops import forward_flops
 from bench.backbones.layouts import layout_of
-from bench.backbones.loading import load_config, load_model, load_tokenizer, resolve_dtype
+from bench.backbones.loading import load_config, load_model, load_tokenizer
+from bench.backbones.precision import resolve_dtype
 from bench.methods.finetune import trainers, weights
 from bench.methods.finetune.batches import Steps, label_count
 from bench.methods.finetune.grid import Trial

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bench.backbones.answers import head_input
 from bench.backbones.edits import Edit, View
-from bench.backbones.loading import resolve_dtype
+from bench.backbones.precision import resolve_dtype
 from bench.cost import Cost, measure
 from bench.files import link_folder
 from bench.methods.base import Fit, Predictor, Workbench

@@ -13,7 +13,8 @@ import torch
 from filelock import FileLock
 
 from bench.backbones.kernels import fast_kernels, reusing_memory
-from bench.backbones.loading import load_model, load_new_classifier, load_tokenizer, resolve_dtype
+from bench.backbones.loading import load_model, load_new_classifier, load_tokenizer
+from bench.backbones.precision import resolve_dtype
 from bench.backbones.source import resolve
 from bench.cost import Cost, measure
 from bench.files import code_digest, digest, write_json
