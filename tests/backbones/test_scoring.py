@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from bench.backbones import passes, scoring
+from bench.backbones import attention, passes, scoring
 from bench.backbones.backbone import Backbone
 from bench.backbones.edits import Edit
 from bench.backbones.scoring import read
@@ -98,6 +98,14 @@ def test_states_equal_those_of_a_plain_pass(tiny_model, architecture):
 def test_shots_are_read_once_and_score_as_a_plain_pass(tiny_model):
     backbone = backbone_for(tiny_model("gemma3")).with_shots(items(2))
     assert len(backbone.codec.preamble()) > 80
+    for fast, item in zip(read(backbone, items()).scores, items(), strict=True):
+        assert_close(fast, plain_scores(backbone, item))
+
+
+@pytest.mark.parametrize("architecture", ["smollm", "mistral", "gemma3", "biomedlm"])
+def test_attention_in_many_strips_equals_a_plain_pass(tiny_model, architecture, monkeypatch):
+    monkeypatch.setattr(attention, "_STRIP", 7)  # shorter than the windows, and no divisor of the prompts
+    backbone = backbone_for(tiny_model(architecture))
     for fast, item in zip(read(backbone, items()).scores, items(), strict=True):
         assert_close(fast, plain_scores(backbone, item))
 
