@@ -10,6 +10,9 @@ from tests import tiny
 # Tiny models gain nothing from threads, and the tests run in parallel processes.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The tests' own arithmetic is on the CPU. test_gpu.py hands the first card back to the commands that it starts.
+CARD = os.environ.setdefault("TUNESTEER_TEST_CARD", os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0])
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 WORDS = "patient heart blood pain fever dose lung kidney liver test high low acute chronic left right cell drug".split()  # noqa: SIM905
 

@@ -19,11 +19,6 @@ KEYS = (*ONE_TRIAL, *SGD, "train.lr=0.02", "train.epochs=2", "limit=7", "train.b
 KEYS += ("train.micro_batch_tokens=150",)
 
 
-@pytest.fixture(autouse=True)
-def _no_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-
-
 def assert_like_one_process(make, architecture, keys, sharded):
     settings = make(architecture, *keys, "engine=single")
     [single] = fit(settings)
