@@ -4,26 +4,37 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from bench.backbones import replay
+from bench.backbones.edits import Edit
+from bench.backbones.endings import Endings
+from bench.backbones.generation import generate
 from bench.runs.records import RESULT, read_answers, read_predictions, read_result
 from tests import tiny
+from tests.backbones.support import backbone_for
+from tests.backbones.test_generation import own_vector
+from tests.backbones.test_prose import ITEMS
 from tests.conftest import CARD, write_task
 from tests.finetune.helpers import ONE_TRIAL, SGD, assert_same, write_prose
 
 NO_DROPOUT = {  # whose draws differ between devices
     "flan-t5": {"dropout_rate": 0.0},
     "roberta": {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0},
+    "biogpt": {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0},
     "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
 }
 TRAINING = (*ONE_TRIAL, *SGD, "train.lr=0.02", "train.epochs=2")
 
 
 def python(*words):
-    return subprocess.run([sys.executable, *words], env=os.environ | {"CUDA_VISIBLE_DEVICES": CARD}).returncode
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": CARD}
+    environment.pop("DS_ACCELERATOR", None)  # set to the CPU in this process, which sees no card
+    return subprocess.run([sys.executable, *words], env=environment).returncode
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,8 +47,8 @@ def _needs_a_gpu():
 def both(run, tiny_model, tmp_path):
     """both(architecture, *keys) gives each method's run on the GPU and on the CPU. `gpu` is keys for the GPU alone."""
 
-    def go(architecture, *keys, gpu=()):
-        model = tiny.build(architecture, tmp_path / "model", **NO_DROPOUT.get(architecture, {}))
+    def go(architecture, *keys, gpu=(), **config):
+        model = tiny.build(architecture, tmp_path / "model", **NO_DROPOUT.get(architecture, {}), **config)
         keys = (f"model={model}", f"verifier={tiny_model('nli')}", "dtype=float32", *TRAINING, *keys)
         last = {key.partition("=")[0]: key for key in (*keys, *gpu, f"out={tmp_path / 'gpu'}")}
         assert python("-m", "bench", "compare", *last.values()) == 0
@@ -58,7 +69,7 @@ def assert_same_weights(folders, atol):
     assert_same(*(load_file(folder / "model" / "model.safetensors") for folder in folders), atol=atol)
 
 
-@pytest.mark.parametrize("architecture", ["mistral", "gemma3", "gpt2", "flan-t5", "roberta"])
+@pytest.mark.parametrize("architecture", ["mistral", "gemma3", "flan-t5", "roberta"])
 def test_closed_questions(both, tmp_path, architecture):
     methods = "method=[few-shot,label-bias,probe,medassess,conditional,full]"
     runs = both(architecture, f"task={write_task(tmp_path / 'task.csv', options=3)}", methods)
@@ -68,10 +79,11 @@ def test_closed_questions(both, tmp_path, architecture):
     assert_same_weights(runs["full"], 1e-5)
 
 
-@pytest.mark.parametrize("architecture", ["smollm", "flan-t5"])
+@pytest.mark.parametrize("architecture", ["smollm", "gemma2", "gemma3", "gpt2", "pythia", "biogpt", "flan-t5"])
 def test_prose(both, tmp_path, architecture):
-    task = write_prose(tmp_path / "prose.csv")
-    runs = both(architecture, f"task={task}", "method=[medassess,full]", "long_form.max_tokens=8")
+    keys = (f"task={write_prose(tmp_path / 'prose.csv')}", "method=[medassess,full]", "long_form.max_tokens=8")
+    config = {"sliding_window": 512} if "gemma" in architecture else {}  # so that the steps are replayed
+    runs = both(architecture, *keys, "steering.alphas=[2]", **config)
     for there, here in runs.values():
         assert read_answers(there) == read_answers(here)
         assert column(there, "bits") == pytest.approx(column(here, "bits"), rel=1e-4)
@@ -91,3 +103,28 @@ def test_bfloat16_stays_near_float32(both, tiny_task, architecture):
     runs = both(architecture, f"task={tiny_task}", "method=[conditional,lora,full]", gpu=["dtype=bfloat16"])
     assert_same(*(torch.tensor(column(folder, "scores")) for folder in runs["zero-shot"]), atol=0.25)
     assert_same_weights(runs["full"], 1e-2)
+
+
+def test_a_batch_that_loses_rows_is_recorded_again(tiny_model):
+    start = "import torch; torch.cuda.init(); import tests.test_gpu as this"  # before conftest hides the card
+    assert python("-c", f"{start}; this.lose_rows({str(tiny_model('smollm'))!r})") == 0
+
+
+def lose_rows(folder):
+    backbone, edit, found = backbone_for(folder), Edit(1, 1, own_vector), []
+    assert backbone.device.type == "cuda"
+
+    def extend(endings, answer, new):
+        answer.append(new)
+        lengths = vars(endings).setdefault("lengths", {})
+        return len(answer) < lengths.setdefault(id(answer), 2 + len(lengths) % 17)
+
+    for records in (True, False):
+        with (
+            mock.patch.object(replay, "_records", return_value=records),
+            mock.patch.object(replay, "_Recorded", wraps=replay._Recorded) as recorded,
+            mock.patch.object(Endings, "extend", extend),
+        ):
+            found.append(generate(backbone, ITEMS * 20, edit).tokens)
+        assert (recorded.call_count > 1) == records
+    assert found[0] == found[1]

@@ -28,8 +28,18 @@ class _Reserved(DynamicLayer):
         super().__init__()
         self.later, self.length = later, 0  # `later`: the most tokens that follow the first call's
         self.room: list[Tensor] = []
+        self.column: Tensor | None = None
+
+    def fix(self, column: Tensor) -> int:
+        """From now on a token goes to `column`, and the whole room is shown. The caller keeps `length`."""
+        self.column = column
+        for room in self.room:
+            room[:, :, self.length :] = 0
+        return self.room[0].shape[2]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if self.column is not None:
+            return self.room[0].index_copy_(2, self.column, keys), self.room[1].index_copy_(2, self.column, values)
         self._reserve(keys, values, len(keys), keys.shape[2])
         start, self.length = self.length, self.length + keys.shape[2]
         for room, new in zip(self.room, (keys, values), strict=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
@@ -17,6 +18,7 @@ from bench.backbones.endings import Endings
 from bench.backbones.flops import Shape
 from bench.backbones.hooks import edited
 from bench.backbones.kernels import fast_kernels, reusing_memory
+from bench.backbones.replay import replayed, replays, worth_dropping
 from bench.backbones.scoring import batches, checked
 from bench.cost import Cost, measure
 from bench.files import write_text
@@ -109,7 +111,7 @@ def _greedy(
     edit: Edit | None,
     endings: Endings,
 ) -> list[list[int]]:
-    """A row leaves the batch as soon as it has ended."""
+    """A row leaves the batch as soon as it has ended, unless the steps are replayed."""
     model, codec, family = backbone.model, backbone.codec, backbone.layout.family
     ids, mask = backbone.pad([one.prompt for one in batch], left=family == "decoder")
     rows = list(range(len(batch)))
@@ -123,9 +125,13 @@ def _greedy(
         checked(best - best, [items[row] for row in rows])  # an infinity too becomes NaN
         return tokens.to(ids.device)
 
+    def forward(**inputs: Any) -> Tensor:
+        return model(**inputs, cache=cache, use_cache=True).logits
+
     limit = codec.new_tokens(items[0])
     tokens: list[list[int]] = [[] for _ in batch]
-    cache = new_cache(backbone, limit)
+    cache, alive = new_cache(backbone, limit), [True] * len(batch)
+    graphed, replay = items[0].prose and replays(backbone, mask.shape[1] + limit), None
     if family == "decoder" and not (edit and (edit.taps or edit.positions == "all")):
         read_prompts(backbone, batch, cache)
         ids = ids[:, -1:]
@@ -137,21 +143,25 @@ def _greedy(
             memory = model.get_encoder()(input_ids=ids, attention_mask=mask)
             ids = torch.full_like(ids[:, :1], model.config.decoder_start_token_id)
         for step in range(limit):
-            if family == "decoder":
-                # Counted over real tokens, or left padding would shift learned positions.
-                positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-                inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, "logits_to_keep": 1}
-                mask = torch.cat([mask, mask[:, -1:]], 1)
-            else:
-                inputs = {"decoder_input_ids": ids, "attention_mask": mask, "encoder_outputs": memory}
             with grouped_attention(backbone.config):
-                ids = pick(model(**inputs, cache=cache, use_cache=True).logits[:, -1], None if step else bias)
-            alive = [endings.extend(tokens[row], new) for row, new in zip(rows, ids[:, 0].tolist(), strict=True)]
+                if step and graphed:  # the first step works the shift out
+                    replay = replay or replayed(backbone, cache, mask)
+                    logits = replay(ids)
+                elif family == "decoder":
+                    # Counted over real tokens, or left padding would shift learned positions.
+                    positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+                    logits = forward(input_ids=ids, attention_mask=mask, position_ids=positions, logits_to_keep=1)
+                else:
+                    logits = forward(decoder_input_ids=ids, attention_mask=mask, encoder_outputs=memory)
+            ids = pick(logits[:, -1], None if step else bias)
+            mask = torch.cat([mask, mask[:, -1:]], 1) if family == "decoder" else mask
+            news = zip(alive, rows, ids[:, 0].tolist(), strict=True)
+            alive = [going and endings.extend(tokens[row], new) for going, row, new in news]
             if not any(alive):
                 break
-            if not all(alive):
-                kept = survivors(alive)
-                rows, ids, mask = [rows[at] for at in kept], ids[kept], mask[kept]
+            if worth_dropping(alive) if graphed else not all(alive):
+                kept, replay = survivors(alive), None
+                rows, ids, mask, alive = [rows[at] for at in kept], ids[kept], mask[kept], [True] * len(kept)
                 cache.batch_select_indices(torch.tensor(kept))
                 if family == "encoder-decoder":
                     memory.last_hidden_state = memory.last_hidden_state[kept]

@@ -69,7 +69,7 @@ class Hooks:
             for kept in (self.states, self.tapped)
         )
         pooled = pool(self.weights[:, None], tapped) if self.tapped else tapped
-        self.shift = self.edit.alpha * self.edit.shift(View(self.items, states, pooled))
+        self.shift = (self.edit.alpha * self.edit.shift(View(self.items, states, pooled))).to(state.device)
         # Counted from the end, because the head may be given only the last columns.
         start, state = self.end - state.shape[1], self._by_item(state).clone()
         for row, at in enumerate(self.answer):

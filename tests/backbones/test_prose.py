@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from bench.backbones import generation
+from bench.backbones import generation, replay
 from bench.backbones.backbone import Backbone
 from bench.backbones.codec import IGNORED
 from bench.backbones.decoding import survivors
@@ -20,6 +20,7 @@ from bench.backbones.likelihood import likelihood
 from bench.backbones.precision import resolve_dtype
 from bench.methods.steering.prose import mismatched
 from bench.tasks.items import Item
+from tests import tiny
 from tests.backbones.support import backbone_for, inputs_for, settings_for
 from tests.backbones.test_generation import VECTORS, argmax_loop, own_vector
 
@@ -31,6 +32,7 @@ ITEMS = [
     for n in range(5)
 ]
 WRITERS = ["smollm", "mistral", "gemma2", "gemma3", "gpt2", "pythia", "biogpt", "t5", "flan-t5"]
+WINDOWED = ("mistral", "gemma2", "gemma3")
 
 
 @torch.no_grad()
@@ -81,9 +83,19 @@ def test_an_answer_past_the_context_is_cut_and_counted_and_does_not_teach_the_mo
     assert example.answer_bytes == len(codec.tokenizer.decode(example.labels[example.prompt_tokens :]).strip())
 
 
-@pytest.mark.parametrize("architecture", WRITERS)
-def test_rows_that_end_early_leave_the_others_as_they_were(tiny_model, architecture, monkeypatch):
-    backbone = backbone_for(tiny_model(architecture))
+@pytest.mark.parametrize(
+    ("architecture", "replayed"),
+    [*((name, False) for name in WRITERS), *((name, True) for name in WRITERS if "t5" not in name)],
+)
+def test_rows_that_end_early_leave_the_others_as_they_were(tiny_model, tmp_path, architecture, replayed, monkeypatch):
+    wide = replayed and architecture in WINDOWED
+    backbone = backbone_for(
+        tiny.build(architecture, tmp_path, sliding_window=512) if wide else tiny_model(architecture)
+    )
+    recordings = []
+    monkeypatch.setattr(replay, "_records", lambda device: replayed)
+    monkeypatch.setattr(replay, "_Recorded", lambda work, device: recordings.append(work) or work)
+    monkeypatch.setattr(generation, "worth_dropping", lambda alive: alive.count(False) > 1)
     whole = [argmax_loop(backbone, item, 1) for item in ITEMS]
     ends = {tokens[-1] for tokens in sorted(whole, key=len)[-2:]}
     expected = [tokens[: next((at for at, one in enumerate(tokens) if one in ends), None)] for tokens in whole]
@@ -94,6 +106,16 @@ def test_rows_that_end_early_leave_the_others_as_they_were(tiny_model, architect
     assert done.tokens == expected
     assert done.finished == [len(tokens) < 32 for tokens in expected]
     assert len(set(map(len, expected))) > 1
+    assert bool(recordings) == replayed
+
+
+def test_steps_that_differ_with_the_position_are_not_replayed(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "_records", lambda device: True)
+    windowed = backbone_for(tiny_model("gemma3"))
+    assert [replay.replays(windowed, tiny.WINDOW + more) for more in (0, 1)] == [True, False]
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+    assert not replay.replays(backbone_for(tiny.build("llama", tmp_path, rope_parameters=rope)), 8)
+    assert not replay.replays(backbone_for(tiny_model("t5")), 8)
 
 
 def test_survivors_stay_in_place_where_they_can():

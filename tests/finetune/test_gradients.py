@@ -51,7 +51,10 @@ def test_every_way_to_cut_a_step_gives_the_plain_gradient(make, architecture):
     model = model_of(training)
     loss, expected = plain_step(weights.adapt(deepcopy(model), None), training.examples)
     trainer = build_trainer(training, model)
-    for trainer.on_one_cpu, trainer.micro_batch_tokens in [(True, 1), (True, 300), (True, 10**6), (False, 400)]:
+    ways = [(True, False, 1), (True, False, 300), (True, False, 10**6), (False, False, 400)]
+    if load_model(training.settings.model, torch.float32).config._attn_implementation == "sdpa":
+        ways += [(False, True, 300), (False, True, 10**6)]  # as on one GPU
+    for trainer.on_one_cpu, trainer.fused, trainer.micro_batch_tokens in ways:
         got = step(trainer, training.examples)
         assert got[0] == pytest.approx(loss, abs=1e-5)
         assert_same(got[1], expected, atol=2e-5 * max(values.abs().max().item() for values in expected.values()))

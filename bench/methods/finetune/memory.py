@@ -17,7 +17,7 @@ RUNTIME = GIB * 5 // 8  # one Python process with torch and the trainers importe
 USABLE = 0.9  # the rest is for the system, or for CUDA's context and its allocator's gaps
 _ZERO3_GROUP = 10**9  # DeepSpeed's default for the weights that it keeps gathered, and updates at once
 # Small micro-batches waste less on padding, but ZeRO's ranks exchange weights or gradients for each one.
-_CPU_TOKENS, _GPU_TOKENS, _ZERO_TOKENS = (1024, 512, 256), (2048, 1024), (8192, 4096, 2048, 1024)
+_CPU_TOKENS, _GPU_TOKENS, _ZERO_TOKENS = (1024, 512, 256), (4096, 2048, 1024), (8192, 4096, 2048, 1024)
 _WHOLE_STEP_TOKENS = (4096, 2048)  # on a CPU, T5 and encoders are fastest with a step in one piece
 
 

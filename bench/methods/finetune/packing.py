@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from bench.backbones.attention import implementation
 from bench.backbones.codec import IGNORED
@@ -15,7 +18,7 @@ from bench.backbones.layouts import layout_of
 from bench.methods.finetune.batches import Rows
 from bench.methods.finetune.kernels import dropout as drop
 
-_ATTENTION = "tunesteer_packed"
+_IN_TURN, _SIDE_BY_SIDE = "tunesteer_packed", "tunesteer_packed_rows"
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,18 @@ class Pack:
         if key not in self.masks:
             distance = torch.arange(keys - queries, keys)[:, None] - torch.arange(keys)
             hidden = (distance < 0) | (distance >= (window or keys))
-            self.masks[key] = torch.zeros(hidden.shape, dtype=dtype).masked_fill(hidden, -torch.inf).repeat(groups, 1)
+            mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill(hidden, -torch.inf)
+            self.masks[key] = mask.repeat(groups, 1).to(self.supervised.device)
         return self.masks[key]
+
+    @cached_property
+    def rectangle(self) -> tuple[Tensor, Tensor]:
+        """[examples, longest]: each whole example's places in the pack. And the pack's places in that, flattened."""
+        shared, spans = self.lengths[0], pairwise(accumulate(self.lengths))
+        rows = [torch.cat([torch.arange(shared), torch.arange(*span)]) for span in spans]
+        places = nn.utils.rnn.pad_sequence(rows, batch_first=True)  # on the right, where no real token looks
+        own = [index * places.shape[1] + torch.arange(shared, len(row)) for index, row in enumerate(rows)]
+        return places.to(self.supervised.device), torch.cat([torch.arange(shared), *own]).to(self.supervised.device)
 
 
 def _opening(rows: Rows) -> int:
@@ -46,7 +59,7 @@ def packed_size(rows: Rows, share: bool) -> int:
     return sum(len(row.input_ids) - 1 for row in rows) - (len(rows) - 1) * (_opening(rows) if share else 0)
 
 
-def pack(rows: Rows, share: bool) -> dict[str, Any]:
+def pack(rows: Rows, share: bool, device: torch.device | str = "cpu") -> dict[str, Any]:
     """The inputs of a model under `packed`. An example's last token predicts nothing, and is left out."""
     shared = _opening(rows) if share else 0
     ids, positions, targets = rows[0].input_ids[:shared], list(range(shared)), [IGNORED] * shared
@@ -60,11 +73,11 @@ def pack(rows: Rows, share: bool) -> dict[str, Any]:
         "input_ids": torch.tensor([ids]),
         "position_ids": torch.tensor([positions]),
         "shift_labels": labels[None, supervised],
-        "pack": Pack([shared, *(len(row.input_ids) - 1 - shared for row in rows)], supervised),
+        "pack": Pack([shared, *(len(row.input_ids) - 1 - shared for row in rows)], supervised.to(device)),
     }
 
 
-def _attend(
+def _attend_in_turn(
     module: nn.Module,
     query: Tensor,
     key: Tensor,
@@ -99,11 +112,35 @@ def _attend(
     return torch.cat(outputs)[None], None
 
 
-AttentionInterface.register(_ATTENTION, _attend)
+def _attend_side_by_side(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    pack: Pack,
+    sliding_window: int | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """On a GPU one fused call beats a loop, so the examples are padded for attention alone."""
+    (places, back), mask = pack.rectangle, None
+    query, key, value = (
+        states[0].transpose(0, 1).to(value.dtype).index_select(0, places.flatten()).unflatten(0, places.shape)
+        for states in (query, key, value)
+    )
+    if (longest := places.shape[1]) > (sliding_window or longest):
+        mask = pack.mask(longest, longest, sliding_window, 1, value.dtype)[None, None]
+    output, _ = sdpa_attention_forward(module, *(x.transpose(1, 2) for x in (query, key, value)), mask, **options)
+    return output.flatten(0, 1).index_select(0, back)[None], None
+
+
+AttentionInterface.register(_IN_TURN, _attend_in_turn)
+AttentionInterface.register(_SIDE_BY_SIDE, _attend_side_by_side)
 
 
 @contextmanager
-def packed(model: Any, layout: Pack) -> Iterator[None]:
+def packed(model: Any, layout: Pack, side_by_side: bool = False) -> Iterator[None]:
     """Within the block the model reads one pack, and its last hidden state holds the supervised positions only."""
     config, parts = model.config.get_text_config(), layout_of(model.config)
 
@@ -117,7 +154,7 @@ def packed(model: Any, layout: Pack) -> Iterator[None]:
         return output.new_zeros(1, sum(layout.lengths), output.shape[2]).index_copy(1, layout.supervised, output)
 
     with ExitStack() as undo:
-        undo.enter_context(implementation(config, _ATTENTION))
+        undo.enter_context(implementation(config, _SIDE_BY_SIDE if side_by_side else _IN_TURN))
         undo.enter_context(model.get_submodule(parts.stack).register_forward_hook(narrow_output))
         # Nothing reads the last block's feed-forward output at the other positions.
         if mlp := getattr(model.get_submodule(parts.blocks)[-1], "mlp", None):

@@ -97,15 +97,20 @@ class DecoderTrainer(_GlobalBatches, SFTTrainer):
         super().__init__(rows=rows, train_dataset=sample, processing_class=tokenizer, **options)
         # With dropout, each example's copy of the opening has its own noise.
         self.share_opening = not _has_dropout(self.model)
+        # SDPA cannot cap Gemma 2's scores, which is why that model is loaded with another attention.
+        self.fused = not self.is_deepspeed_enabled and self.network.config._attn_implementation == "sdpa"
 
     def size(self, rows: Rows) -> int:
-        return packed_size(rows, self.share_opening) if self.on_one_cpu else super().size(rows)
+        if self.on_one_cpu:
+            return packed_size(rows, self.share_opening)
+        # Fused attention keeps padded copies, which must stay a small part of the memory.
+        return max(packed_size(rows, self.share_opening), padded_size(rows) // 2) if self.fused else padded_size(rows)
 
     def collate(self, rows: Rows) -> tuple[dict[str, Any], AbstractContextManager]:
-        if not self.on_one_cpu:
+        if not (self.on_one_cpu or self.fused):
             return super().collate(rows)
-        batch = pack(rows, self.share_opening)
-        return batch, packed(self.network, batch["pack"])
+        batch = pack(rows, self.share_opening, self.args.device)
+        return batch, packed(self.network, batch["pack"], side_by_side=not self.on_one_cpu)
 
     def _send_telemetry(self) -> None:
         """The suite contacts nobody that the user did not ask for."""
