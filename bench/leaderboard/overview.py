@@ -24,7 +24,7 @@ def summary(comparisons: dict[Board, list[Comparison]]) -> list[Section]:
         asked = [case for case in cases if case[1].question == number]
         by_pair = grouped(asked, lambda case: (case[1].metric, case[1].steered.result.method, _rival(case[1])))
         sentences = [_tally(method, rival, by_pair[metric, method, rival]) for metric, method, rival in sorted(by_pair)]
-        answers[question] = [*sentences, *_doubts(asked)] or ["No whole runs make such a pair."]
+        answers[question] = [*sentences, *_hollow(asked), *_doubts(asked)] or ["No whole runs make such a pair."]
     note = "Each comparison is on one backbone and task. Differences are steering less its rival, in percentage points."
     return [Section("Verdicts", notes=[note], answers=answers), *_goal(cases)]
 
@@ -61,6 +61,20 @@ def _tally(method: str, rival: str, cases: Sequence[Case]) -> str:
     which = _named(members) if len(members) <= 3 else span((estimates[0], estimates[-1])) + " points"
     exceptions = (f"It is {one} in {len(by_outcome[one]):,} ({_named(by_outcome[one])})." for one in others)
     return " ".join([f"{claim(method, usual, rival)} in {often} ({which}).", *exceptions])
+
+
+def _hollow(cases: Sequence[Case]) -> Iterator[str]:
+    """Steering that changes nothing beats fine-tuning that does harm."""
+    names = [
+        f"{c.steered.result.method} for {_where((board, c))}"
+        for board, c in cases
+        if c.verdict.outcome == "better" and c.recovered and c.recovered.part.estimate <= 0
+    ]
+    if names:
+        yield (
+            "These wins are fine-tuning's losses, since steering is no better than zero-shot: "
+            f"{listed(list(dict.fromkeys(names)), 2 * _MOST_NAMED)}."
+        )
 
 
 def _doubts(cases: Sequence[Case]) -> Iterator[str]:
@@ -115,6 +129,7 @@ def _goal_notes(cases: Sequence[Case]) -> Iterator[str]:
             f"{listed(noisy, 2 * _MOST_NAMED)}."
         )
     yield (
-        "Gains are in points over zero-shot. Steering's FLOPs include its own search. The search of fine-tuning is "
-        "every rate and seed, and its winner is one seed's training at the chosen setting."
+        "Both gains are in points over zero-shot as it answered on fine-tuning's hardware. Steering's FLOPs include "
+        "its own search. The search of fine-tuning is every rate and seed, and its winner is one seed's training at "
+        "the chosen setting."
     )
