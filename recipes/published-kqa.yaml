@@ -7,4 +7,4 @@ parts:
   - methods: [medassess]
     settings: {steering.alphas: [0, -16, -4, -1, 1, 4, 16]}
   - methods: [full]
-    settings: {sweep: none, train.lr: 1.0e-3, train.epochs: [1, 2, 3, 4]}
+    settings: {sweep: none, train.lr: 1.0e-3, train.epochs: [1, 2, 3, 4, 5, 6, 7, 8, 9]}

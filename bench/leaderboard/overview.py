@@ -68,11 +68,13 @@ def _hollow(cases: Sequence[Case]) -> Iterator[str]:
     names = [
         f"{c.steered.result.method} for {_where((board, c))}"
         for board, c in cases
-        if c.verdict.outcome == "better" and c.recovered and c.recovered.part.estimate <= 0
+        if c.verdict.outcome == "better"
+        and (gain := c.recovered)
+        and max(gain.part.interval[0], gain.whole.estimate) <= 0
     ]
     if names:
         yield (
-            "These wins are fine-tuning's losses, since steering is no better than zero-shot: "
+            "In these wins fine-tuning fell below zero-shot, and steering shows no clear gain over it: "
             f"{listed(list(dict.fromkeys(names)), 2 * _MOST_NAMED)}."
         )
 

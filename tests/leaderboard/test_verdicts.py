@@ -59,12 +59,12 @@ def test_fine_tuning_that_may_not_have_converged_is_named(record, built, changes
 
 
 def test_a_win_that_is_only_fine_tunings_loss_is_named(record, built):
-    for model, steered, full in (("a", 50, 20), ("b", 70, 20), ("c", 49, 48)):
+    for model, steered, full in (("a", 51, 20), ("b", 70, 20), ("c", 49, 48)):
         record("conditional", steered, model)
         record("full", full, model, **tuned([0.7, 0.8, 0.75], 2))
     tally, hollow = built("summary")[0]["answers"][QUESTIONS[1]]
     assert "better than full in 2 of 3" in tally
-    assert hollow.endswith("no better than zero-shot: conditional for a on toy.")
+    assert hollow.endswith("no clear gain over it: conditional for a on toy.")
 
 
 def test_fewer_bits_per_byte_is_an_improvement(prose, built):
