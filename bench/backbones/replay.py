@@ -13,12 +13,12 @@ _FEWEST_DROPPED = 32  # rows: with fewer, a step's time goes on reading the weig
 
 def replays(backbone: Backbone, columns: int) -> bool:
     """Whether the model is on one GPU, and does the same at each of that many positions."""
-    config, devices = backbone.config, {weight.device for weight in backbone.model.parameters()}
-    if backbone.layout.family != "decoder" or len(devices) > 1:
+    if backbone.layout.family != "decoder" or not _records(backbone.device):
         return False
+    config, devices = backbone.config, {weight.device for weight in backbone.model.parameters()}
     windows = (backbone.layout.window(config, layer) or columns for layer in range(len(backbone.blocks)))
     rescaled = any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope"))
-    return _records(backbone.device) and min(windows) >= columns and not rescaled
+    return len(devices) == 1 and min(windows) >= columns and not rescaled
 
 
 def worth_dropping(alive: list[bool]) -> bool:

@@ -108,6 +108,23 @@ def test_prose_gives_the_plain_gradient_in_micro_batches_that_count_its_answers(
     assert trainer.size(rows[:1] * 2) == 2 * (rows[0].prompt_tokens + rows[0].answer_tokens)
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("method", ["full", "lora"])
+def test_a_gpus_packing_gives_the_plain_gradient_of_prose(make, tmp_path, method, checkpointing):
+    settings = make("mistral", *ONE_TRIAL, f"method={method}", f"task={write_prose(tmp_path / 'prose.csv')}")
+    training = training_of(settings, rows=5, checkpointing=checkpointing)
+    trainer = build_trainer(training, without_dropout(load_model(settings.model, torch.float32)))
+    trainer.on_one_cpu = False
+    assert trainer.fused
+    for name, weight in weights.trainable(without_dropout(trainer.model)).items():
+        if "lora_" in name:
+            weight.data.normal_(std=0.05)
+    loss, expected = plain_step(trainer.model, training.examples)
+    got = step(trainer, training.examples)
+    assert got[0] == pytest.approx(loss, abs=1e-5)
+    assert_same(got[1], expected, atol=2e-5 * max(values.abs().max().item() for values in expected.values()))
+
+
 def test_packed_examples_do_not_see_each_other(make):
     training = training_of(make("mistral", *ONE_TRIAL), rows=2)
     model, (first, second) = model_of(training), training.examples

@@ -103,8 +103,9 @@ class DecoderTrainer(_GlobalBatches, SFTTrainer):
     def size(self, rows: Rows) -> int:
         if self.on_one_cpu:
             return packed_size(rows, self.share_opening)
+        padded = super().size(rows)
         # Fused attention keeps padded copies, which must stay a small part of the memory.
-        return max(packed_size(rows, self.share_opening), padded_size(rows) // 2) if self.fused else padded_size(rows)
+        return max(packed_size(rows, self.share_opening), padded // 2) if self.fused else padded
 
     def collate(self, rows: Rows) -> tuple[dict[str, Any], AbstractContextManager]:
         if not (self.on_one_cpu or self.fused):
