@@ -156,8 +156,9 @@ def _applicable(settings: Settings) -> Settings:
         raise NotApplicable(
             f"Long-form is not applicable to {settings.model.name}: an encoder generates no text. Use a decoder or T5."
         )
-    able = tuple(config for config in settings.methods if method_of(config).long_form)
-    if others := ", ".join(config.name for config in settings.methods if config not in able):
+    asked = [one.model_copy(update={"long_form": True}) for one in settings.methods if not one.closed_only]
+    able = tuple(config for config in asked if method_of(config).long_form)
+    if others := ", ".join(config.name for config in asked if config not in able):
         if len(able) == 1:
             raise NotApplicable(f"Long-form is not applicable to {others}. Use medassess, few-shot, lora or full.")
         say(f"Not applicable to long-form, and left out: {others}.")

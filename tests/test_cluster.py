@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from bench import api, cluster, launch
+from bench.methods.steering.base import FILE
 from bench.models import loading, precision
 from bench.models.source import Source
 from bench.records import read_predictions, read_result
@@ -64,6 +65,15 @@ def test_every_kind_of_method_runs_in_jobs_and_gives_the_local_runs(run, slurm, 
     again = ("evaluate", [f"run={made['full']}", f"task={task}"])
     assert compose(*again)[0].launcher.name == "local"
     assert compose(again[0], [*again[1], "launcher=slurm"])[0].launcher == compose("steer", [*keys, *SLURM])[0].launcher
+
+
+def test_trained_steering_measures_the_hidden_states_in_a_job_and_learns_the_local_vectors(run, slurm, tmp_path):
+    keys = ("method=trained-vector", *ONE_TRIAL, "limit=8")
+    made = run("finetune", *keys, *SLURM)["trained-vector"]
+    slurm.inside = True
+    assert (made / FILE).read_bytes() == (
+        run("finetune", *keys, f"out={tmp_path / 'local'}")["trained-vector"] / FILE
+    ).read_bytes()
 
 
 def test_the_same_command_on_another_machine_asks_for_the_same_jobs(run, slurm, monkeypatch):

@@ -21,6 +21,7 @@ from bench.methods.registry import method_of
 from bench.methods.steering.conditional import Conditional
 from bench.methods.steering.loreft import Loreft
 from bench.methods.steering.medassess import MedAssess
+from bench.methods.steering.suffix_long_form import LongFormSuffixReft
 from bench.methods.steering.suffix_reft import SuffixReft
 from bench.methods.steering.trained_vector import TrainedVector
 from bench.models.source import source_of
@@ -78,8 +79,10 @@ def _medassess(run: Run, predictor: Any) -> ExportPlan:
 
 
 def _suffix_reft(run: Run, predictor: Any) -> ExportPlan:
-    about = "Trained low-rank shifts of the hidden states and attention queries at the answer position, and probes."
-    return replace(_steering(about, steering.SuffixModel)(run, predictor), modules={"queries": run._backbone.queries})
+    where = "through the answer" if run.result.long_form else "at the answer position, and probes"
+    about = f"Trained low-rank shifts of the hidden states and attention queries {where}."
+    part = steering.LongFormSuffixModel if run.result.long_form else steering.SuffixModel
+    return replace(_steering(about, part)(run, predictor), modules={"queries": run._backbone.queries})
 
 
 def _majority(run: Run, predictor: Any) -> ExportPlan:
@@ -104,6 +107,7 @@ KINDS: dict[type, Callable[[Run, Any], ExportPlan]] = {
     MedAssess: _medassess,
     Conditional: _steering("Steering by a vector that probes read from each item.", steering.ConditionalModel),
     SuffixReft: _suffix_reft,
+    LongFormSuffixReft: _suffix_reft,
     TrainedVector: _steering("A trained steering vector for each layer.", steering.TrainedVectorModel),
     Loreft: _steering("LoReFT, a trained low-rank edit of the prompt's hidden states.", steering.LoreftModel),
     Majority: _majority,

@@ -67,6 +67,7 @@ class Method(Frozen):
     depends_on: ClassVar[tuple[str, ...]] = ("steering", "train", "sweep", "engine", "model.rates")
     kind: ClassVar[Kind] = "steering"  # a listed method's is in conf/method/, since one class can play several parts
     long_form: ClassVar[bool] = False  # whether it applies to long-form tasks too
+    long_form_class: ClassVar[str | None] = None  # module:Class, if another takes its place there
     trains: ClassVar[bool] = False  # by gradient, in a sweep, which needs the memory to itself and logs its own trials
     reads_answers: ClassVar[bool] = False  # whether it needs `context.exemplars.answer_states`
 

@@ -75,7 +75,7 @@ def _class_of(config: MethodSettings) -> type[Method]:
         found = pkgutil.resolve_name(config.module)
         if not (inspect.isclass(found) and issubclass(found, Method)):
             raise UserError(f"{config.module} must name a subclass of bench.methods.base.Method, as module:Class.")
-        return found
+        return pkgutil.resolve_name(found.long_form_class) if config.long_form and found.long_form_class else found
     path = Path(config.module)
     if not path.is_file():
         raise UserError(f"There is no file {path}. Give method= a Python file, or a name from `tunesteer list`.")

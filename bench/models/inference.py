@@ -55,7 +55,7 @@ class ForwardOutput(Activations):
     answer_states_cost: Cost
 
 
-def _with_reference(backbone: Backbone, item: Item) -> tuple[Encoded, int]:
+def with_reference(backbone: Backbone, item: Item) -> tuple[Encoded, int]:
     """A long-form item, whose one candidate answer is its reference as training sees it, and that answer's bytes."""
     example = backbone.encoder.example(item)
     prompt = tuple(example.input_ids[: example.prompt_tokens])
@@ -101,7 +101,7 @@ def forward(
         return values
 
     with measure() as meter, backend.running(long_form), bar(label, len(items)) as progress:
-        pairs = [_with_reference(backbone, one) if long_form else (backbone.encoder.encode(one), 0) for one in items]
+        pairs = [with_reference(backbone, one) if long_form else (backbone.encoder.encode(one), 0) for one in items]
         encoded = [one for one, _ in pairs]
         options, spans = max(len(one.answers) for one in encoded), max(len(one.spans) for one in encoded)
         for rows, batch in cache.read(backbone, items, encoded, all_pooled, answers, steers=bool(grids)):

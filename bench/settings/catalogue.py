@@ -26,12 +26,14 @@ class Recipe(Frozen):
     settings: dict[str, Any] = Field(default_factory=dict)
     report: Literal["table", "paper"] = "table"
     always: tuple[str, ...] = ()  # methods that `method=` does not replace
+    closed_only: tuple[str, ...] = ()  # those of `methods` that a long-form task gets only by `method=`
     bare: str | None = None  # the recipe that a command runs when given no model, task or recipe
     parts: tuple["Recipe", ...] = ()  # run one after another, each as a change to this recipe
 
     def changed(self, other: "Recipe") -> "Recipe":
         given = {name: getattr(other, name) for name in other.model_fields_set}
-        return self.model_copy(update={"parts": ()} | given | {"settings": self.settings | other.settings})
+        reset = {"parts": ()} | ({"closed_only": ()} if "methods" in given else {})
+        return self.model_copy(update=reset | given | {"settings": self.settings | other.settings})
 
     def flattened(self) -> list["Recipe"]:
         return [one for part in self.parts for one in self.changed(part).flattened()] or [self]

@@ -86,14 +86,14 @@ def _experiments(command: str, keys: dict[str, Any]) -> Iterator[Settings]:
         return
     for recipe in recipe_of(command, keys).flattened():
         own = recipe.settings | {key: value for key, value in keys.items() if key != "recipe"}
-        chosen = own.pop("method", recipe.methods)
+        closed_only, chosen = () if "method" in own else recipe.closed_only, own.pop("method", recipe.methods)
         methods = ["zero-shot", *recipe.always, *map(str, chosen if isinstance(chosen, list | tuple) else [chosen])]
         axes = {"model": recipe.models, "task": recipe.tasks, "seed": recipe.seeds or (0,)}
         for values in product(*([own[axis]] if axis in own else options for axis, options in axes.items())):
-            yield _experiment(own | dict(zip(axes, values, strict=True)), methods)
+            yield _experiment(own | dict(zip(axes, values, strict=True)), methods, closed_only)
 
 
-def _experiment(keys: dict[str, Any], given: Sequence[str]) -> Settings:
+def _experiment(keys: dict[str, Any], given: Sequence[str], closed_only: Sequence[str]) -> Settings:
     import hydra  # here, since opening a finished run does not need it
     from omegaconf import OmegaConf
 
@@ -119,6 +119,8 @@ def _experiment(keys: dict[str, Any], given: Sequence[str]) -> Settings:
     # The user's values go in afterwards, because Hydra would read "${...}" in a path or a prompt as a reference.
     tree: Any = OmegaConf.to_container(composed, resolve=True)
     tree["methods"] = {name: fields or tree["methods"][name] for name, fields in methods.items()}
+    for name in closed_only:
+        tree["methods"][name]["closed_only"] = True
     tree |= {group: (tree[group] if group == "prompt" else {}) | fields for group, fields in own.items() if fields}
     if "model.path" in values:
         tree["model"]["shape"] = None

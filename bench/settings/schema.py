@@ -79,6 +79,8 @@ class MethodSettings(Frozen):
     needs_training: bool = True
     options: dict[str, Any] = Field(default_factory=dict)
     fitted: Path | None = None  # a run whose predictor is used as it is
+    long_form: bool = False  # whether its task is, since a Method may name another class for those
+    closed_only: bool = Field(default=False, exclude=True)  # a command added it, and does so on closed tasks alone
     from_run: bool = Field(default=False, exclude=True)  # a stored run chose the file, and not the user
 
     @property

@@ -129,10 +129,12 @@ class PaddedTrainer(Trainer):
             labels = labels.roll(-1, 1)  # each position predicts the next
         return model(**inputs, use_cache=False).logits[labels != IGNORED]
 
-    def compute_loss(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: float) -> Tensor:
-        labels = inputs.pop("labels")
+    def summed_loss(self, model: nn.Module, inputs: dict[str, Tensor], labels: Tensor) -> Tensor:
         logits = self.answer_logits(model, inputs, labels)
-        loss = nn.functional.cross_entropy(logits.float(), labels[labels != IGNORED], reduction="sum")
+        return nn.functional.cross_entropy(logits.float(), labels[labels != IGNORED], reduction="sum")
+
+    def compute_loss(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: float) -> Tensor:
+        loss = self.summed_loss(model, inputs, inputs.pop("labels"))
         return loss * self.args.world_size / num_items_in_batch  # the ranks' gradients are averaged
 
     def save_model(self, output_dir: str, **_: Any) -> None:

@@ -64,10 +64,10 @@ def test_each_kind_gives_the_probabilities_and_answers_of_ask(run, tiny_model, t
         (
             "pythia",
             long_form,
-            "medassess,medassess-literal,loreft",
+            "medassess,medassess-literal,loreft,suffix-reft",
             "long_form.max_tokens=8 methods.loreft.options.tied=false",
         ),
-        ("t5", long_form, "medassess,trained-vector,loreft", "long_form.max_tokens=8"),
+        ("t5", long_form, "medassess,trained-vector,loreft,suffix-reft", "long_form.max_tokens=8"),
     ]
     made = []
     for architecture, task, methods, key in plans:

@@ -10,6 +10,7 @@ from bench.errors import UserError
 from bench.models.fast.layouts import LAYOUTS, is_verified
 from bench.models.loading import load_config, load_model
 from bench.models.prompt_encoder import IGNORED, Example
+from bench.training.fast.head_loss import head_loss
 from bench.training.fast.kernels import drop
 from bench.training.fast.packing import pack, packed
 from bench.training.fast.unpadded import join, unpadded
@@ -73,6 +74,21 @@ def test_every_way_to_split_a_step_gives_the_plain_gradient(make, architecture):
         ways += [(False, True, 300), (False, True, 10**6)]  # as on one GPU
     for trainer.on_one_cpu, trainer.fused, trainer.micro_batch_tokens in ways:
         assert_like(step(trainer), expected)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_fused_head_gives_the_cross_entropy_in_any_chunks_and_of_a_hopeless_label(monkeypatch, frozen):
+    torch.manual_seed(0)
+    hidden, weight = torch.randn(11, 8, requires_grad=True), (20 * torch.randn(50, 8)).requires_grad_(not frozen)
+    logits, wanted = hidden @ weight.T, [hidden, weight][: 2 - frozen]
+    labels = logits.argmin(1)
+    assert (logits.softmax(1).min(1).values == 0).any()
+    plain = torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / 3
+    expected = torch.autograd.grad(plain, wanted)
+    for most in (1, 200, 10**6):
+        monkeypatch.setattr("bench.training.fast.head_loss._MOST_LOGITS", most)
+        loss = head_loss(hidden, weight, labels, torch.float32) / 3
+        torch.testing.assert_close((loss, *torch.autograd.grad(loss, wanted)), (plain, *expected))
 
 
 def test_the_fast_path_is_for_the_architectures_above_alone(make):

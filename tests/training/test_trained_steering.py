@@ -1,5 +1,6 @@
 """trained-vector and loreft: their equations, what training leaves alone, and their runs."""
 
+import math
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -15,6 +16,8 @@ from bench.models.backbone import Backbone, hidden_of
 from bench.models.inference import forward, generate
 from bench.models.loading import load_model
 from bench.records import read_answers, read_predictions, read_result
+from bench.runner import plan
+from bench.settings.compose import compose
 from bench.tasks.loading import load_task
 from bench.training.sizing import ModelProfile
 from tests import tiny
@@ -126,12 +129,48 @@ def test_a_run_keeps_only_its_tensors_ignores_test_labels_and_reopens(run, tmp_p
 @pytest.mark.parametrize("architecture", ["gpt2", "flan-t5"])
 def test_long_form_runs_lower_the_dev_loss_and_answer_again(run, tmp_path, architecture):
     keys = f"task={write_long_form(tmp_path / 'long.csv')}", "long_form.max_tokens=4", "train.epochs=[1,3]"
-    folders = run("steer", BOTH, *ONE_TRIAL, *keys, architecture=architecture)
-    for folder in (folders["loreft"], folders["trained-vector"]):
+    folders = run("steer", "method=[loreft,trained-vector,suffix-reft]", *ONE_TRIAL, *keys, architecture=architecture)
+    for folder in (folders["loreft"], folders["trained-vector"], folders["suffix-reft"]):
         first, third = (cell["dev_bits_per_byte"] for cell in read_result(folder).details["grid"])
         assert third < first and read_result(folder).selected["epochs"] == 3
         item = load_task((reopened := load_run(folder)).settings).test[0]
         assert reopened.ask(item.question).answer == read_answers(folder)[item.id]
+
+
+@pytest.mark.parametrize("architecture", ["smollm", "pythia", "flan-t5"])
+def test_long_form_suffix_reft_equals_its_equation_at_every_answer_token(run, make, tmp_path, architecture):
+    keys = f"task={write_long_form(tmp_path / 'long.csv')}", "long_form.max_tokens=5", *ONE_TRIAL, "train.lr=3e-2"
+    folder = run("steer", "method=suffix-reft", *keys, architecture=architecture)["suffix-reft"]
+    tensors, plain = read_steering(folder)[0], Backbone.load(make(architecture, *keys, "backend=reference"))
+    item = load_task(load_run(folder).settings).test[0]
+    start, unshifted = plain.encoder.encode(item).position, forward(plain, [item]).scores.item()
+
+    def shift(name, output):
+        mean, deviation, scale, down, up, bias = (
+            tensors[f"{name}.{one}"] for one in ("mean", "deviation", "scale", "down", "up", "bias")
+        )
+        assert up.any()
+        for x in hidden_of(output)[0, start:]:
+            z = (x - mean) / deviation
+            x += scale * (z / (1 + z.square().mean()).sqrt() @ down @ up + bias)
+
+    for site, modules in (("hidden", plain.layers), ("query", plain.queries)):
+        for layer, module in enumerate(modules):
+            module.register_forward_hook(lambda _, __, output, name=f"{layer}.{site}": shift(name, output))
+    nats = -math.log(2) * read_predictions(folder)[0]["bits"]
+    assert forward(plain, [item]).scores.item() == pytest.approx(nats, rel=1e-5) != unshifted
+
+    reference, items = Backbone.load(plain.encoder.settings), load_task(load_run(folder).settings).test
+    texts = generate(reference, [one.hidden() for one in items], load_run(folder).predictor.intervention).texts
+    assert texts == list(read_answers(folder).values())
+
+
+def test_steer_trains_suffix_reft_on_long_form_answers_only_when_asked(tmp_path):
+    def planned(*keys):
+        return "suffix-reft" in plan(compose("steer", [*keys, "model=pythia-14m", f"out={tmp_path}"])[0])
+
+    long_form = f"task={write_long_form(tmp_path / 'long.csv')}"
+    assert [planned("task=starter"), planned(long_form), planned(long_form, "method=suffix-reft")] == [1, 0, 1]
 
 
 def test_t5s_encoder_is_charged_no_backward_pass(make):

@@ -16,7 +16,7 @@ from bench.export.standalone.models import LanguageModel
 from bench.export.standalone.prompt import Prompt
 from bench.methods.steering.conditional import ConditionalVector
 from bench.methods.steering.router import _encoded
-from bench.methods.steering.suffix_reft import LowRankShift
+from bench.methods.steering.suffix_reft import shifted
 from bench.models.hooks import on_outputs, stacked
 
 TENSORS = "fitted.safetensors"
@@ -166,10 +166,10 @@ class SuffixModel(PoolingModel):
                 self.network.base_model(torch.tensor([prompt.ids], device=self.device))
 
         def hidden(layer: int, x: Tensor) -> Tensor:
-            return self.where(prompt, LowRankShift(self.tensors, "hidden")(x, layer), frozen.get(layer, x))
+            return self.where(prompt, shifted(x, self.tensors, "hidden", layer), frozen.get(layer, x))
 
         def query(layer: int, x: Tensor) -> Tensor:
-            return self.where(prompt, LowRankShift(self.tensors, "query")(x, layer), x)
+            return self.where(prompt, shifted(x, self.tensors, "query", layer), x)
 
         def before_head(_: Any, given: tuple) -> Tensor:
             added = self.vector(prompt, torch.empty(0), pooled).to(given[0]) if pooled else 0
@@ -181,6 +181,22 @@ class SuffixModel(PoolingModel):
             self.pooling(prompt, pooled),
             head.register_forward_pre_hook(before_head),
         ):
+            yield
+
+
+class LongFormSuffixModel(SteeredModel):
+    """Low-rank shifts of the hidden states and attention queries, from the prompt's last position on."""
+
+    def changed(self, hidden: Tensor, layer: int, prompt: Prompt) -> Tensor:
+        return shifted(hidden, self.tensors, f"{layer}.hidden")
+
+    @contextmanager
+    def steering(self, prompt: Prompt) -> Iterator[None]:
+        def query(layer: int, x: Tensor) -> Tensor:
+            return self.where(prompt, shifted(x, self.tensors, f"{layer}.query"), x)
+
+        queried = self.spec["layers"] if self.spec["modules"]["queries"] else []
+        with super().steering(prompt), self.hooked(queried, query, "queries"):
             yield
 
 

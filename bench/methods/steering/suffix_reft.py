@@ -46,25 +46,35 @@ _MOST_EPOCHS = {"all": 18, "middle": 6}  # by sweep.rates: sweep=none is one sho
 _EPOCH_COUNTS = 6  # at most, evenly spaced: those that dev chooses among
 
 
+def shifted(x: Tensor, tensors: Tensors, site: str, layer: Any = ...) -> Tensor:
+    """x + s·(U·V·n(x) + b). Each tensor is named `<site>.<name>`. With `layer`, its first axis is the layer."""
+    mean, deviation, scale, down, up, bias = (
+        tensors[f"{site}.{name}"][layer].to(x.device) for name in ("mean", "deviation", "scale", "down", "up", "bias")
+    )
+    z = (x - mean) / deviation
+    return x + scale * ((z * (1 + z.square().mean(-1, keepdim=True)).rsqrt()) @ down @ up + bias)
+
+
 @dataclass(frozen=True, eq=False)
 class LowRankShift:
-    """x + s·(U·V·n(x) + b). Each tensor is named `<site>.<name>`, and its first axis is the layer."""
-
     tensors: dict[str, Tensor]
     site: str
 
     def __call__(self, x: Tensor, layer: int, activations: Any = None) -> Tensor:
-        mean, deviation, scale, down, up, bias = (
-            self.tensors[f"{self.site}.{name}"][layer].to(x.device)
-            for name in ("mean", "deviation", "scale", "down", "up", "bias")
-        )
-        z = (x - mean) / deviation
-        return x + scale * ((z * (1 + z.square().mean(-1, keepdim=True)).rsqrt()) @ down @ up + bias)
+        return shifted(x, self.tensors, self.site, layer)
+
+
+def initial_shift(shape: torch.Size, rank: int, generator: torch.Generator | None = None) -> Tensors:
+    """V, U and b, for a μ of this shape."""
+    *layers, width = shape
+    down = torch.randn(*layers, width, rank, generator=generator) / width**0.5
+    return {"down": down, "up": torch.zeros(*layers, rank, width), "bias": torch.zeros(shape)}
 
 
 class SuffixReft(SteeringMethod):
     depends_on, trains = ("sweep.rates", "sweep.widen", "train.batch_size", "steering.max_items"), True
-    version = 2
+    version, long_form = 2, True
+    long_form_class = "bench.methods.steering.suffix_long_form:LongFormSuffixReft"
 
     rank: PositiveInt = 8
     rates: Rates = (3e-4, 1e-3, 3e-3)
@@ -136,10 +146,8 @@ class SuffixReft(SteeringMethod):
     def _initial(self, fixed: Tensors, seed: int) -> Tensors:
         generator, tensors = torch.Generator().manual_seed(seed), {}
         for site in (name.removesuffix(".mean") for name in fixed if name.endswith(".mean")):
-            layers, width = fixed[f"{site}.mean"].shape
-            tensors[f"{site}.down"] = torch.randn(layers, width, self.rank, generator=generator) / width**0.5
-            tensors[f"{site}.up"] = torch.zeros(layers, self.rank, width)
-            tensors[f"{site}.bias"] = torch.zeros(layers, width)
+            own = initial_shift(fixed[f"{site}.mean"].shape, self.rank, generator)
+            tensors |= {f"{site}.{name}": x for name, x in own.items()}
         return tensors
 
     def plan(self, profile: ModelProfile, config: MethodSettings, work_folder: Path | None) -> Plan:
@@ -191,15 +199,18 @@ def _statistics(prompts: Prompts, batches: Sequence[ItemBatch], seed: int) -> Te
     for site in sorted(values):
         x = torch.stack([*values[site].values()])  # [layers, items, width]
         gradients = torch.stack([zero.grad for zero in zeros[site].values()])  # type: ignore[misc]
-        shifted = (
-            _query_columns(backbone, x.shape[-1]) if site == "query" else torch.ones(x.shape[-1], dtype=torch.bool)
-        )
-        variance, size = x.var(1, correction=0), x.square().mean((1, 2))
-        scale = gradients[..., shifted].square().sum(2).mean(1).rsqrt().minimum(size.sqrt())
-        tensors[f"{site}.mean"] = x.mean(1)
-        tensors[f"{site}.deviation"] = (variance + (0.1 * variance.mean(1) + 1e-4 * size)[:, None]).sqrt()
-        tensors[f"{site}.scale"] = scale[:, None] * shifted
+        tensors |= normalisation(backbone, site, x, gradients)
     return {name: tensor.to(backbone.device) for name, tensor in tensors.items()}
+
+
+def normalisation(backbone: Backbone, site: str, x: Tensor, gradients: Tensor) -> Tensors:
+    """μ, d and s, from a sample of x and the gradients there, each [layers, samples, width]."""
+    width = x.shape[-1]
+    columns = _query_columns(backbone, width) if site == "query" else torch.ones(width, dtype=torch.bool)
+    variance, size = x.var(1, correction=0), x.square().mean((1, 2))
+    scale = gradients[..., columns].square().sum(2).mean(1).rsqrt().minimum(size.sqrt())
+    deviation = (variance + (0.1 * variance.mean(1) + 1e-4 * size)[:, None]).sqrt()
+    return {f"{site}.mean": x.mean(1), f"{site}.deviation": deviation, f"{site}.scale": scale[:, None] * columns}
 
 
 def _query_columns(backbone: Backbone, width: int) -> Tensor:

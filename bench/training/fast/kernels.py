@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from bench.models.fast.kernels import Kernel, linear, replaced, reusing_memory, swapped
 from bench.models.fast.layouts import LAYOUTS
 from bench.models.prompt_encoder import IGNORED
+from bench.training.fast.head_loss import head_loss
 from bench.training.trainer import Examples, PaddedTrainer
 
 
@@ -57,7 +58,7 @@ def drop(x: Tensor, p: float) -> Tensor:
 
 @contextmanager
 def step_kernels(model: Any, dtype: torch.dtype) -> Iterator[None]:
-    """For one optimiser step: weights are cast once, not in each micro-batch. The head sees too few rows to gain."""
+    """For one optimiser step: weights are cast once, not in each micro-batch. The head has `head_loss`."""
     head = model.get_output_embeddings()
     with ExitStack() as undo:
         undo.enter_context(swapped(model, lambda layer: None if layer is head else _linear(layer, dtype)))
@@ -79,9 +80,19 @@ class KernelTrainer(PaddedTrainer):
         with reusing_memory() if self.on_one_cpu else nullcontext():
             return super().train(resume_from_checkpoint)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.args.bf16 else torch.float32
+
+    @property
+    def fuses_head(self) -> bool:
+        """Only where the logits are the head's product, and nothing more."""
+        config, head = self.network.config, self.backbone.head
+        capped = LAYOUTS[config.model_type].logit_cap(config.get_text_config())
+        return self.on_one_cpu and type(head) is nn.Linear and head.bias is None and not capped
+
     def kernels(self) -> AbstractContextManager:
-        dtype = torch.bfloat16 if self.args.bf16 else torch.float32
-        return step_kernels(self.network, dtype) if self.on_one_cpu else nullcontext()
+        return step_kernels(self.network, self.dtype) if self.on_one_cpu else nullcontext()
 
     def collate(self, examples: Examples) -> tuple[dict[str, Any], AbstractContextManager]:
         (batch, _), layout = super().collate(examples), LAYOUTS[self.network.config.model_type]
@@ -93,3 +104,10 @@ class KernelTrainer(PaddedTrainer):
 
     def answer_logits(self, model: nn.Module, inputs: dict[str, Tensor], labels: Tensor) -> Tensor:
         return model(**inputs, use_cache=False).logits.flatten(0, -2)
+
+    def summed_loss(self, model: nn.Module, inputs: dict[str, Tensor], labels: Tensor) -> Tensor:
+        if not self.fuses_head:
+            return super().summed_loss(model, inputs, labels)
+        with replaced(head := self.backbone.head, "forward", lambda hidden: hidden):
+            hidden = self.answer_logits(model, inputs, labels)
+        return head_loss(hidden, head.weight, labels[labels != IGNORED], self.dtype)

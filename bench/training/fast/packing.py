@@ -177,9 +177,9 @@ class _SftArguments(TrainerArguments, SFTConfig):
 
 
 class PackedTrainer(KernelTrainer, SFTTrainer):
-    """TRL computes the loss, without ever holding whole logits."""
+    """Whole logits are never held. TRL's loss sees to that where the head is not fused: its CPU path is slow."""
 
-    arguments, compute_loss = _SftArguments, SFTTrainer.compute_loss
+    arguments = _SftArguments
 
     def __init__(self, sweep: Sweep, model: Any, encoder: PromptEncoder, **options: Any) -> None:
         sample = Dataset.from_dict({"input_ids": [[0]], "labels": [[0]]})  # TRL looks at one row, to learn the format
@@ -202,6 +202,12 @@ class PackedTrainer(KernelTrainer, SFTTrainer):
             return PaddedTrainer.collate(self, examples)  # TRL picks the positions for the LM head
         batch = pack(examples, self.share_prefix, self.args.device)
         return batch, packed(self.network, batch["pack"], side_by_side=not self.on_one_cpu)
+
+    def compute_loss(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: float) -> Tensor:
+        if not self.fuses_head:
+            return SFTTrainer.compute_loss(self, model, inputs, num_items_in_batch=num_items_in_batch)
+        inputs["labels"] = inputs.pop("shift_labels")
+        return super().compute_loss(model, inputs, num_items_in_batch)
 
     def create_model_card(self, **_: Any) -> None:
         """TRL would write one into each checkpoint."""
