@@ -94,8 +94,7 @@ def _answer(context: FitContext, test: Sequence[Item], runs: Runs, verifier: Ver
         fits.append((config, seed, method_of(config).fit(context, seed)))
 
     # Select. One pass over dev serves the candidates of all the methods.
-    always = bool(criterion_keys(context.settings))  # then a lone candidate too has its dev score, and maybe a bias
-    asked = [len(fit.candidates) > 1 or (config.needs_training and always) for config, _, fit in fits]
+    asked = [len(fit.candidates) > 1 or _scored_alone(context.settings, config, test) for config, _, fit in fits]
     searches = [fit.candidates for *_, fit in compress(fits, asked)]
     searched = iter(ask_all(context, context.dev, searches, "Searching on dev") if searches else ())
     chosen = [
@@ -109,6 +108,13 @@ def _answer(context: FitContext, test: Sequence[Item], runs: Runs, verifier: Ver
         yield outcome, answers
 
 
+def _scored_alone(settings: Settings, config: MethodSettings, test: Sequence[Item]) -> bool:
+    """Whether a lone candidate is scored on dev too: for its bias, or so that dev and not test ranks the baselines."""
+    if criterion_keys(settings):
+        return config.needs_training
+    return any(one.needs_training for one in settings.methods) and not (method_of(config).trains or test[0].long_form)
+
+
 def _selected(
     context: FitContext, name: str, fit: Fit, answers: Sequence[Answers], verifier: Verifier | None
 ) -> tuple[Predictor, Cost, dict]:
@@ -119,8 +125,11 @@ def _selected(
     winner, bias, details = select(context.whole_dev, cells, answers, verifier, settings)
     if not details.get("min_recall_met", True):
         say(f"{name} misses min_recall={settings.min_recall:g}: its best recall on dev is {details['dev_recall']:.1%}.")
-    shared = max((one.shared for one in answers), key=lambda cost: cost.seconds)
-    cost = sum((one.own for one in answers), fit.cost + shared)
+    shared, chose = (
+        max((one.shared for one in answers), key=lambda cost: cost.seconds),
+        len(answers) > 1 or settings.min_recall,
+    )
+    cost = sum((one.own for one in answers), fit.cost + shared) if chose else fit.cost
     return biased(fit.candidates[winner], bias), cost, fit.details | details
 
 

@@ -16,7 +16,7 @@ train_size: null
 limit: null
 dtype: auto
 backend: auto # or reference: the model's own forward pass, hooks and generate
-verifier: facebook/bart-large-mnli
+verifier: MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli
 hourly_rate: null
 data_dir: null
 corpus: null # the folder of a built corpus; null: out

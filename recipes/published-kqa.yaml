@@ -1,10 +1,9 @@
 # tunesteer corpus && tunesteer compare recipe=published-kqa
-about: The leaderboard's K-QA rows, on 1,000 pairs of the corpus.
-models: [flan-t5-small]
+about: The leaderboard's K-QA rows, on the whole corpus. docs/results.md says how dev chose the methods and learning rates.
+models: [pythia-14m]
 tasks: [kqa]
-settings: {train_size: 1000}
+settings: {verifier: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli, sweep: none, train.schedule: linear}
 parts:
   - methods: [medassess]
-    settings: {steering.alphas: [0, -16, -4, -1, 1, 4, 16]}
   - methods: [full]
-    settings: {sweep: none, train.lr: 1.0e-3, train.epochs: [1, 2, 3, 4, 5, 6, 7, 8, 9]}
+    settings: {train.lr: 1.0e-4, train.epochs: 2}

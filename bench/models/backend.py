@@ -1,7 +1,7 @@
 """What runs a model. reference.py defines the right results, and fast/ gives the same ones sooner."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -68,10 +68,14 @@ def backend_for(backbone: Backbone) -> Backend:
     return ReferenceBackend(backbone)
 
 
-def classifier_kernels(model: Any, backend: str) -> AbstractContextManager:
-    """The verifier and the router run their own forward pass on either backend. Only the matrix products differ."""
+@contextmanager
+def classifier_kernels(model: Any, backend: str) -> Iterator[None]:
+    """For inference by the verifier and the router. The results are those of their own forward pass."""
     if backend == "reference":
-        return nullcontext()
-    from bench.models.fast.kernels import fast_kernels
+        yield
+        return
+    from bench.models.fast import deberta, kernels
 
-    return fast_kernels(model)
+    shortened = deberta.first_token_only(model) if deberta.suits(model) else nullcontext()
+    with kernels.fast_kernels(model), kernels.reusing_memory(), shortened:
+        yield

@@ -20,7 +20,7 @@ from bench.training.prompts import MICRO_BATCH_TOKENS, token_values
 from bench.training.sizing import ModelProfile
 
 # Nominal sizes. The router and an NLI verifier are taken to be as large as the default ones.
-_ROUTER_WEIGHTS, _ROUTER_TOKENS, _VERIFIER_WEIGHTS, _PAIR_TOKENS = 125e6, 128, 407e6, 160
+_ROUTER_WEIGHTS, _ROUTER_TOKENS, _VERIFIER_WEIGHTS, _PAIR_TOKENS = 125e6, 128, 435e6, 160
 _CLOSED_PAIRS, _LONG_FORM_PAIRS = 3, 20  # that the verifier judges, for an item and for a long-form answer
 _DECODING = 10  # how much longer a generated token takes than a prompt's, since it waits for memory
 _DISK_SPEED = 2e9  # bytes a second

@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer, DebertaV2Config
 
 from bench.errors import UserError
+from bench.models.backend import classifier_kernels
+from bench.models.batching import pad
+from bench.models.fast import deberta
 from bench.models.judges import verifier_for
 from bench.models.verifier import NliVerifier, _encoded
 from bench.settings.compose import compose
@@ -42,6 +45,33 @@ def test_support_equals_the_models_own_judgement_and_is_computed_once(tiny_model
     monkeypatch.setattr(NliVerifier, "_judge", None)
     assert opened(path, tmp_path).supports(asked) == expected
     assert not any(words[0].evidence in file.read_text() for file in tmp_path.glob(".cache/*"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "shortened"),
+    [
+        ({}, True),
+        ({"position_buckets": -1, "max_relative_positions": 6, "position_biased_input": True}, True),
+        ({"share_att_key": False}, False),
+        ({"pos_att_type": ["c2p"]}, False),
+        ({"conv_kernel_size": 3}, False),
+    ],
+)
+@torch.no_grad()
+def test_a_deberta_classifier_gives_its_own_logits_for_rows_of_any_length(changes, shortened):
+    sizes = {"vocab_size": 50, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 24}
+    sizes |= {"hidden_size": 16, "pooler_hidden_size": 16, "initializer_range": 0.5, "type_vocab_size": 2}
+    v3 = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}
+    v3 |= {"norm_rel_ebd": "layer_norm", "position_biased_input": False, "max_position_embeddings": 40}
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_config(DebertaV2Config(**sizes, **v3 | changes)).eval()
+    ids, mask = pad([torch.randint(1, 50, (length,)).tolist() for length in (3, 40, 17, 1)], 0)
+    inputs = {"input_ids": ids, "attention_mask": mask.long(), "token_type_ids": ids % 2}
+    own = model(**inputs).logits
+    with classifier_kernels(model, "auto"):
+        assert ("forward" in vars(model.deberta)) == deberta.suits(model) == shortened
+        torch.testing.assert_close(model(**inputs).logits, own, atol=1e-4, rtol=0)
+    assert own.std(0).min() > 0.01
 
 
 def test_no_evidence_is_null_and_an_unreadable_answer_is_unsupported(tiny_model, tmp_path):
