@@ -109,15 +109,16 @@ class Verifier(ABC):
             return []
         key = digest([self.fingerprint, str(resolve_dtype(self.settings.dtype)), ENGINES["verifier"]])
         file, names = self.settings.out / ".cache" / f"verifier-{key[:16]}.jsonl", list(map(digest, pairs))
-        with FileLock(file.with_suffix(".lock")):
+        with (lock := FileLock(file.with_suffix(".lock"))):  # never while judging, or commands would wait in turn
             file.touch(0o600)  # a hash can confirm a guess at a text
             known = _kept(file)
-            if new := [*{name: pair for name, pair in zip(names, pairs, strict=True) if name not in known}.items()]:
-                with file.open("a") as stream, bar("Checking the evidence", len(new)) as progress:
-                    for row, scores, cut in self._judge([pair for _, pair in new]):
-                        known[new[row][0]] = scores, cut
-                        print("\n" + json.dumps([new[row][0], scores, cut]), end="", file=stream, flush=True)
-                        progress.update()
+        if new := [*{name: pair for name, pair in zip(names, pairs, strict=True) if name not in known}.items()]:
+            with bar("Checking the evidence", len(new)) as progress:
+                for row, scores, cut in self._judge([pair for _, pair in new]):
+                    known[new[row][0]] = scores, cut
+                    with lock, file.open("a") as stream:
+                        stream.write("\n" + json.dumps([new[row][0], scores, cut]))
+                    progress.update()
         self.truncated.update(name for name in names if known[name][1])
         self.unreadable.update(name for name in names if max(known[name][0]) == -math.inf)
         return [known[name][0] for name in names]

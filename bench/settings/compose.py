@@ -119,7 +119,7 @@ def _experiment(keys: dict[str, Any], given: Sequence[str], closed_only: Sequenc
     # The user's values go in afterwards, because Hydra would read "${...}" in a path or a prompt as a reference.
     tree: Any = OmegaConf.to_container(composed, resolve=True)
     tree["methods"] = {name: fields or tree["methods"][name] for name, fields in methods.items()}
-    for name in closed_only:
+    for name in tree["methods"].keys() & closed_only:
         tree["methods"][name]["closed_only"] = True
     tree |= {group: (tree[group] if group == "prompt" else {}) | fields for group, fields in own.items() if fields}
     if "model.path" in values:

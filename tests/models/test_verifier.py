@@ -1,7 +1,9 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
+from filelock import FileLock
 from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer, DebertaV2Config
 
 from bench.errors import UserError
@@ -72,6 +74,22 @@ def test_a_deberta_classifier_gives_its_own_logits_for_rows_of_any_length(change
         assert ("forward" in vars(model.deberta)) == deberta.suits(model) == shortened
         torch.testing.assert_close(model(**inputs).logits, own, atol=1e-4, rtol=0)
     assert own.std(0).min() > 0.01
+
+
+def test_a_command_that_is_judging_keeps_no_other_waiting(tiny_model, tmp_path, monkeypatch):
+    first, second = (opened(tiny_model("nli"), tmp_path) for _ in range(2))
+    pairs, plain, inner = [("fever", "pain"), ("dose", "drug")], NliVerifier._judge, []
+
+    def judging(self, asked):
+        if self is first:
+            inner.extend(second.judge(pairs[1:]))
+        yield from plain(self, asked)
+
+    monkeypatch.setattr("bench.models.verifier.FileLock", partial(FileLock, timeout=0))
+    monkeypatch.setattr(NliVerifier, "_judge", judging)
+    outer = first.judge(pairs[:1])
+    monkeypatch.setattr(NliVerifier, "_judge", None)
+    assert first.judge(pairs) == outer + inner
 
 
 def test_no_evidence_is_null_and_an_unreadable_answer_is_unsupported(tiny_model, tmp_path):

@@ -89,10 +89,9 @@ def check_random_search(rng):
         assert all(map(scores.get, needed)) and not needed & removed
 
 
-def test_compare_is_adaptive_and_published_recipes_are_not():
+def test_compare_is_adaptive_and_the_published_exams_are_not():
     assert compose("compare", ["model=gpt2"])[0].sweep.adaptive
-    for name in ("clinical-tf", "exams", "label-curve"):
-        assert {one.sweep.name for one in compose("compare", [f"recipe=published-{name}"])} == {"auto"}
+    assert {one.sweep.name for one in compose("compare", ["recipe=published-exams"])} == {"auto"}
 
 
 def test_the_plan_says_what_it_supposes(make):

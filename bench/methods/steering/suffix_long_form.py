@@ -46,7 +46,7 @@ class LongFormSuffixReft(TrainedSteeringMethod):
     version = SuffixReft.version
 
     rank: PositiveInt = 8
-    rates: Rates = (3e-4, 1e-3, 3e-3)
+    rates: Rates = (3e-3, 1e-2, 3e-2)
 
     def measure(self, backbone: Backbone, items: Sequence[Item]) -> tuple[Tensors, float]:
         """Over the answers' tokens. s is the size of a random shift that moves the log-likelihood by about 1."""
