@@ -40,7 +40,7 @@ def _is_full(cell: dict[str, Any]) -> bool:
     return cell.get("dev_accuracy") is not None and len(cell["by_seed"]) == 3
 
 
-def main(folder: str = "leaderboard/records") -> None:
+def main(folder: str = "runs") -> None:
     records = (json.loads(path.read_bytes()) for path in sorted(Path(folder).rglob("result.json")))
     grids = {one["setting"]: one for one in records if all(map(_is_full, one["details"].get("grid", [{}])))}
     shares, lost = zip(*(pair for record in grids.values() for pair in replays(record)), strict=True)

@@ -17,7 +17,7 @@ def test_a_baseline_records_its_dev_accuracy_and_is_not_charged_for_it(run, tmp_
     assert results["majority"].details["dev_accuracy"] == sum(one.gold == commonest for one in items.dev) / 11
     for name in ("zero-shot", "label-bias"):
         ask = load_run(folders[name]).ask
-        right = [ask(one.question, options=one.options).answer == "ABC"[one.gold] for one in items.dev]
+        right = [ask(one.question, options=one.options).option == one.options[one.gold] for one in items.dev]
         assert results[name].details["dev_accuracy"] == sum(right) / 11
     assert results["zero-shot"].cost["fit_flops"] == results["zero-shot"].cost["fit_seconds"] == 0
 

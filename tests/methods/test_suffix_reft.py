@@ -211,3 +211,12 @@ def test_mistral_on_all_of_medqa_fits_one_80_gb_gpu_whatever_the_disk(monkeypatc
     size, millions = map(float, re.findall(r"[\d.]+", lines["Cache"])[:2])
     assert size * GIB == pytest.approx(millions * 1e6 * 2 * 32 * 1024 * 2, rel=0.01) and millions > 2
     assert lines["Fits"] == "yes" and ("read again" in lines["Cache"]) == (free < size)
+
+
+def test_each_repeat_has_a_seed_and_a_search_of_its_own(run):
+    keys = ("method=suffix-reft", "methods.suffix-reft.options.epochs=1", "sweep=none")
+    home = run("steer", *keys, "methods.suffix-reft.repeats=2")["suffix-reft"].parent
+    first, second = map(read_result, sorted(home.glob("suffix-reft-*")))
+    assert (first.seed, second.seed, first.setting) == (0, 1, second.setting)
+    assert first.details["loss_curves"].keys() == {"lr0.001-seed0"} != second.details["loss_curves"].keys()
+    assert first.details["reading_flops"] == second.details["reading_flops"] > 0  # each is charged for the shared cache

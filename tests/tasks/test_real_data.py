@@ -79,14 +79,10 @@ def test_no_vignette_holds_a_note_for_graders():
 
 
 def test_a_released_clinical_tf_run_finds_the_items_that_it_had():
-    released = (
-        read_run(path.parent)
-        for path in Path(__file__).parents[2].glob("leaderboard/records/clinical-tf/*/zero-shot-*/result.json")
-    )
-    for result, predictions in (run for run in released if run[0].format_version < 3):
-        ids = [one["id"] for one in predictions]
-        items = stored_items(settings("clinical-tf", data_dir=SHARED), result.provenance["data"], ids)
-        assert [one.gold for one in items] == [one["gold"] for one in predictions]
+    result, predictions = read_run(Path(__file__).with_name("released-clinical-tf"))
+    ids = [one["id"] for one in predictions]
+    items = stored_items(settings("clinical-tf", data_dir=SHARED), result.provenance["data"], ids)
+    assert len(ids) == 281 and [one.gold for one in items] == [one["gold"] for one in predictions]
 
 
 @pytest.mark.parametrize(
