@@ -9,7 +9,16 @@ from bench.leaderboard.naming import grouped
 from bench.leaderboard.notes import unconverged
 from bench.leaderboard.numbers import amount, flops, listed, percent, points, share, span, whole_percent
 from bench.leaderboard.render import Section
-from bench.leaderboard.verdicts import MEDASSESS, QUESTIONS, STEERING, Comparison, Findings, compute_share, weakness
+from bench.leaderboard.verdicts import (
+    MEDASSESS,
+    QUESTIONS,
+    STEERING,
+    Comparison,
+    Findings,
+    compute_share,
+    controls,
+    weakness,
+)
 from bench.leaderboard.wording import counted, description, series
 from bench.settings import catalogue
 from bench.versions import ENGINES
@@ -143,7 +152,7 @@ def _doubts(one: Comparison) -> Iterator[str]:
     sides = (row for _, *rows in one.pooled for row in rows[: 1 if one.question == 3 else 2])
     if constant := _constant(row for row in sides if row.constant):
         yield f"Counted as a loss: {constant}."
-    if one.question == 3 and not all(pair.second.newest.dev for pair in one.pooled):
+    if one.question == 3 and any(not b.newest.dev and len(controls(on, a)) > 1 for on, a, b in one.pooled):
         yield "Controls with no dev score were ranked on test, which favours them."
 
 

@@ -195,9 +195,13 @@ def _best(name: str) -> _Rival:
     return lambda board, row: preferred(_beside(board, row, [name]))
 
 
-def _control(board: Board, row: TableRow) -> TableRow | None:
+def controls(board: Board, row: TableRow) -> list[TableRow]:
     """MedAssess-X's ablations are steering too, and so no control for it."""
-    rows = [one for one in _beside(board, row, [*BASELINES, "control"]) if not one.method.startswith(MEDASSESS)]
+    return [one for one in _beside(board, row, [*BASELINES, "control"]) if not one.method.startswith(MEDASSESS)]
+
+
+def _control(board: Board, row: TableRow) -> TableRow | None:
+    rows = controls(board, row)
     # A long-form task has no labels to bias, which leaves the backbone as it is.
     return _strongest(rows) if of_kind(rows, ZERO_SHOT if board.long_form else LABEL_BIAS) else None
 

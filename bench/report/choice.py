@@ -30,6 +30,11 @@ def times(row: TableRow) -> tuple[float, float]:
     return earlier + (row.cost("fit_seconds") or 0), (row.cost("latency_ms") or 0) / 1000
 
 
+def loops(row: TableRow) -> bool:
+    """Most of its long-form answers are mostly repeats."""
+    return (row.metric("looping") or 0) > row.result.n / 2
+
+
 def sign(found: Difference) -> int:
     """1 or -1 where the whole 95% interval lies on one side of zero, and otherwise 0."""
     low, high = found.interval()
@@ -53,7 +58,8 @@ class Choice:
         self.board, self.findings = board, findings
         self.rows = [row for row in board.ranked if row.ranks_by()]
         self.external = [row for row in self.rows if row.external]
-        self.candidates = [row for row in self.rows if not (row.external or row.constant or row.control)]
+        able = [row for row in self.rows if not (row.external or row.constant or row.control)]
+        self.candidates = [row for row in able if not loops(row)] or able
 
     def name(self, row: TableRow, with_model: bool = False) -> str:
         if not row.backbone:
@@ -110,7 +116,7 @@ class Choice:
     def useful(self, row: TableRow) -> bool:
         """It clearly beats the commonest answer. A user who gave up accuracy for rare classes is judged on those."""
         if self.board.long_form:
-            return bool(row.score)
+            return bool(row.score) and not loops(row)
         if sign(difference(row.scores(), self.commonest, row.groups)) > 0:
             return True
         if self.by_accuracy or not (recalls := [one for one in AnswerSheet(row).recalls() if one]):

@@ -10,7 +10,7 @@ from bench.leaderboard.verdicts import RowPair
 from bench.leaderboard.wording import duration, pct, series, shortened
 from bench.metrics.paired import difference
 from bench.metrics.rates import Rate
-from bench.report.choice import Choice, lead, sign, times
+from bench.report.choice import Choice, lead, loops, sign, times
 
 FEW_ITEMS = 100
 MOST_EXTERNAL = 2
@@ -64,7 +64,9 @@ def _which(choice: Choice) -> str:
     name = choice.name(row, with_model=True)
     if not choice.useful(row):
         fault = "covers nothing of the reference answers"
-        if not choice.board.long_form:
+        if loops(row):
+            fault = f"mostly repeats itself in {count(row.metric('looping') or 0)} of its {row.result.n:,} answers"
+        elif not choice.board.long_form:
             fault = "is not clearly more accurate than always giving the commonest answer"
         return f"no method can be recommended: {name}, {how}, {fault}"
     if other := choice.better_elsewhere:

@@ -69,7 +69,7 @@ def test_a_published_recipe_repeats_each_published_run():
     offered = [one for name in recipes for s in compose("compare", [f"recipe={name}"]) for one in searches(s)]
     for path in (PUBLISHED / "records").rglob("*-seed0-*/config.yaml"):
         *_, own = searches(stored(path))
-        if "+full(" in own[0]:  # published-transfer takes its model from the user
+        if "+full(" in own[0]:  # published-specialist takes its model from the user
             own[0] = catalogue.recipe("compare", "command").models[0]
         assert own in offered, path
 

@@ -56,6 +56,13 @@ def test_dev_picks_each_side_whatever_test_says(record, pairs):
     ]
 
 
+def test_a_lone_control_is_not_said_to_be_ranked_on_test(long_form, built):
+    long_form("zero-shot", 1)
+    long_form("medassess", 2, details={"dev_bits_per_byte": 1.2})
+    said = [*built("summary")[0]["answers"].values()][2][0]
+    assert "medassess against zero-shot" in said and "ranked on test" not in said
+
+
 def test_a_control_with_no_dev_score_is_ranked_on_test_and_that_is_said(record, built, pairs):
     record("conditional", 80, setting="steered", **dev(0.8))
     record("shuffled-labels", 60, **dev(0.6))

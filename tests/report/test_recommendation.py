@@ -120,6 +120,14 @@ def test_long_form_answers_are_called_automatic_scores(long_form, said):
     assert "no clinician has read the answers" in last
 
 
+def test_answers_that_loop_are_not_put_before_clinicians(long_form, said):
+    long_form("full", 6, item={"repetition": 0.9}, selected={"dev_bits_per_byte": 0.9})
+    assert said()[0].startswith("No method can be recommended: full fine-tuning on tiny")
+    assert said()[0].endswith("mostly repeats itself in 40 of its 40 answers.")
+    long_form("medassess", 2, item={"repetition": 0.1}, details={"dev_bits_per_byte": 1.2})
+    assert "review is medassess on tiny" in said()[0]
+
+
 @pytest.mark.parametrize(
     ("kappa", "found", "sentence", "expected"),
     [
