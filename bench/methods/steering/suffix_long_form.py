@@ -66,7 +66,7 @@ class LongFormSuffixReft(TrainedSteeringMethod):
                 reading = ReferencePass(backbone, [item], [encoded])
             reading.steered([noting]).sum().backward()
             flops += 1.5 * reading.flops  # two forward passes, and a backward pass as large as one
-        tensors = {}
+        tensors: Tensors = {}
         for site, by_layer in seen.items():
             for layer, parts in by_layer.items():
                 x, gradients = (torch.cat(own).cpu()[None] for own in zip(*parts, strict=True))

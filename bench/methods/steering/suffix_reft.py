@@ -144,7 +144,7 @@ class SuffixReft(SteeringMethod):
         return Fit([replace(chosen, selected=selected)], cost, details | {"reading_flops": reading.flops})
 
     def _initial(self, fixed: Tensors, seed: int) -> Tensors:
-        generator, tensors = torch.Generator().manual_seed(seed), {}
+        generator, tensors = torch.Generator().manual_seed(seed), dict[str, Tensor]()
         for site in (name.removesuffix(".mean") for name in fixed if name.endswith(".mean")):
             own = initial_shift(fixed[f"{site}.mean"].shape, self.rank, generator)
             tensors |= {f"{site}.{name}": x for name, x in own.items()}
@@ -195,7 +195,7 @@ def _statistics(prompts: Prompts, batches: Sequence[ItemBatch], seed: int) -> Te
                 direction = signs[rows[item.id], : len(item.options)]
                 total = total + own[: len(direction)] @ (direction - direction.mean())
             total.backward()
-    tensors = {}
+    tensors: Tensors = {}
     for site in sorted(values):
         x = torch.stack([*values[site].values()])  # [layers, items, width]
         gradients = torch.stack([zero.grad for zero in zeros[site].values()])  # type: ignore[misc]
