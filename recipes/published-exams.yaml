@@ -1,7 +1,7 @@
 # tunesteer compare recipe=published-exams
 about: The leaderboard's MedQA and MedMCQA rows. They were fitted on subsets; see docs/results.md.
 methods: [majority, bag-of-words, label-bias, probe, medassess, shuffled-labels, conditional]
-settings: {sweep: auto}
+settings: {sweep: auto, verifier: facebook/bart-large-mnli}
 parts:
   - {models: [pythia-14m, flan-t5-small, smollm2-135m], tasks: [medqa]}
   - {models: [pythia-14m, flan-t5-small], tasks: [medmcqa], settings: {verifier: none}}

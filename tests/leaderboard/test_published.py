@@ -63,11 +63,19 @@ def test_a_published_recipe_repeats_each_published_run():
         for method in settings.methods:
             own = ("train_size", *(("train", "sweep") if method.tunes else ("steering",))) * method.needs_training
             search = settings.model_dump(include=set(own), exclude={"sweep": {"task_epochs"}})
-            yield [settings.model.name, settings.task.name, method.model_dump(exclude={"about"}), shared, search]
+            yield [
+                settings.model.name,
+                settings.task.name,
+                method.model_dump(exclude={"about", "long_form"}),
+                shared,
+                search,
+            ]
 
     recipes = [name for name in catalogue.entries("recipe") if name.startswith("published-")]
     offered = [one for name in recipes for s in compose("compare", [f"recipe={name}"]) for one in searches(s)]
     for path in (PUBLISHED / "records").rglob("*-seed0-*/config.yaml"):
+        if path.parent.name.startswith("answers-"):  # the nurses' own, which no model gave
+            continue
         *_, own = searches(stored(path))
         if "+full(" in own[0]:  # published-specialist takes its model from the user
             own[0] = catalogue.recipe("compare", "command").models[0]
