@@ -237,8 +237,7 @@ def test_ranks_make_as_many_passes_and_their_losses_add_up(make, monkeypatch, co
         with trainer.model.get_input_embeddings().register_forward_hook(lambda *_, rank=rank: passes.append(rank)):
             losses.append(step(trainer)[0])
     assert len({passes.count(rank) for rank in range(ranks)}) == 1
-    # TRL learns the number of ranks from elsewhere.
-    assert sum(losses) / (ranks if backend == "reference" else 1) == pytest.approx(whole, abs=1e-5)
+    assert sum(losses) / ranks == pytest.approx(whole, abs=1e-5)
 
 
 def test_an_epoch_has_every_row_once_in_an_order_of_its_own():
