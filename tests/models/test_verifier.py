@@ -74,6 +74,9 @@ def test_a_deberta_classifier_gives_its_own_logits_for_rows_of_any_length(change
         assert ("forward" in vars(model.deberta)) == deberta.suits(model) == shortened
         torch.testing.assert_close(model(**inputs).logits, own, atol=1e-4, rtol=0)
     assert own.std(0).min() > 0.01
+    rounded = model.bfloat16()(**inputs).logits
+    with classifier_kernels(model, "auto"):
+        assert (model(**inputs).logits - own).abs().max() < 2 * (rounded - own).abs().max()
 
 
 def test_a_command_that_is_judging_keeps_no_other_waiting(tiny_model, tmp_path, monkeypatch):

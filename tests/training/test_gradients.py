@@ -226,10 +226,15 @@ def test_only_the_answer_and_its_end_token_are_supervised_when_that_token_also_p
     assert pack(examples, share=True)["shift_labels"][0].tolist() == torch.cat(padded).tolist()
 
 
-@pytest.mark.parametrize(("count", "ranks", "backend"), [(7, 2, "reference"), (1, 2, "auto"), (10, 3, "reference")])
-def test_ranks_make_as_many_passes_and_their_losses_add_up(make, monkeypatch, count, ranks, backend):
+@pytest.mark.parametrize(
+    ("count", "ranks", "loss"), [(7, 2, "reference"), (1, 2, "fused"), (1, 2, "trl"), (10, 3, "reference")]
+)
+def test_ranks_make_as_many_passes_and_their_losses_add_up(make, monkeypatch, count, ranks, loss):
+    backend = "reference" if loss == "reference" else "auto"
     sweep = sweep_of(make("smollm", *ONE_TRIAL, f"backend={backend}"), rows=count, micro_batch_tokens=200)
     trainer, passes, losses = first_trainer(sweep), [], []
+    if loss == "trl":  # as under ZeRO
+        monkeypatch.setattr(type(trainer), "fuses_head", False)
     whole = step(trainer)[0]
     monkeypatch.setattr(type(trainer.args), "world_size", ranks)
     for rank in range(ranks):
@@ -237,7 +242,8 @@ def test_ranks_make_as_many_passes_and_their_losses_add_up(make, monkeypatch, co
         with trainer.model.get_input_embeddings().register_forward_hook(lambda *_, rank=rank: passes.append(rank)):
             losses.append(step(trainer)[0])
     assert len({passes.count(rank) for rank in range(ranks)}) == 1
-    assert sum(losses) / ranks == pytest.approx(whole, abs=1e-5)
+    # TRL learns the number of ranks from elsewhere.
+    assert sum(losses) / (1 if loss == "trl" else ranks) == pytest.approx(whole, abs=1e-5)
 
 
 def test_an_epoch_has_every_row_once_in_an_order_of_its_own():

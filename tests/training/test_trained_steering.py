@@ -165,6 +165,18 @@ def test_long_form_suffix_reft_equals_its_equation_at_every_answer_token(run, ma
     assert texts == list(read_answers(folder).values())
 
 
+@pytest.mark.parametrize("architecture", ["pythia", "flan-t5"])
+def test_both_backends_train_the_same_long_form_steering(run, tmp_path, architecture):
+    model = tiny.build(architecture, tmp_path / "model", **({"dropout_rate": 0} if "t5" in architecture else {}))
+    keys = f"task={write_long_form(tmp_path / 'long.csv')}", "long_form.max_tokens=2", *ONE_TRIAL, *SGD
+    keys += f"model={model}", "method=[trained-vector,suffix-reft]", "train.lr=0.1", "train.batch_size=4"
+    fast, plain = (run("steer", *keys, f"backend={backend}") for backend in ("auto", "reference"))
+    for method, trained in (("trained-vector", "0.vector"), ("suffix-reft", "0.query.up")):
+        ours, theirs = (read_steering(folders[method])[0] for folders in (fast, plain))
+        assert theirs[trained].abs().max() > 1e-4
+        assert_same(ours, theirs, atol=1e-5)
+
+
 def test_steer_trains_suffix_reft_on_long_form_answers_only_when_asked(tmp_path):
     def planned(*keys):
         return "suffix-reft" in plan(compose("steer", [*keys, "model=pythia-14m", f"out={tmp_path}"])[0])
