@@ -125,10 +125,8 @@ def _selected(
     winner, bias, details = select(context.whole_dev, cells, answers, verifier, settings)
     if not details.get("min_recall_met", True):
         say(f"{name} misses min_recall={settings.min_recall:g}: its best recall on dev is {details['dev_recall']:.1%}.")
-    shared, chose = (
-        max((one.shared for one in answers), key=lambda cost: cost.seconds),
-        len(answers) > 1 or settings.min_recall,
-    )
+    chose = len(answers) > 1 or settings.min_recall  # a score that chooses nothing is not charged
+    shared = max((one.shared for one in answers), key=lambda cost: cost.seconds)
     cost = sum((one.own for one in answers), fit.cost + shared) if chose else fit.cost
     return biased(fit.candidates[winner], bias), cost, fit.details | details
 

@@ -86,7 +86,8 @@ def _experiments(command: str, keys: dict[str, Any]) -> Iterator[Settings]:
         return
     for recipe in recipe_of(command, keys).flattened():
         own = recipe.settings | {key: value for key, value in keys.items() if key != "recipe"}
-        closed_only, chosen = () if "method" in own else recipe.closed_only, own.pop("method", recipe.methods)
+        closed_only = () if "method" in own else recipe.closed_only
+        chosen = own.pop("method", recipe.methods)
         methods = ["zero-shot", *recipe.always, *map(str, chosen if isinstance(chosen, list | tuple) else [chosen])]
         axes = {"model": recipe.models, "task": recipe.tasks, "seed": recipe.seeds or (0,)}
         for values in product(*([own[axis]] if axis in own else options for axis, options in axes.items())):

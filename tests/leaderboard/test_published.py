@@ -77,8 +77,7 @@ def test_a_published_recipe_repeats_each_published_run():
         if path.parent.name.startswith("answers-"):  # the nurses' own, which no model gave
             continue
         *_, own = searches(stored(path))
-        if "+full(" in own[0]:  # published-specialist takes its model from the user
-            own[0] = catalogue.recipe("compare", "command").models[0]
+        own[0] = own[0].removesuffix("+full(kqa)")  # the stand-in takes its base model's recipe, with model=
         assert own in offered, path
 
 
